@@ -224,6 +224,12 @@ class Overlay(Settings, frozen=True, kw_only=True):
     enabled: Annotated[bool, doc("With `false`, it takes `--enable=NAME` to switch it on.")] = True
     diagnostic: Annotated[bool, doc("Only rehearsal channels take an image that has it on.")] = False
     proved_by: Annotated[Name | None, doc("A stage that must fail on the image without this overlay.")] = None
+    proves: Annotated[
+        Literal["edits", "files"],
+        doc(
+            "With `files`, the control of `proved_by` lacks the overlay's new files too, and not only its edits."
+        ),
+    ] = "edits"
     keeps: Annotated[
         tuple[Text, ...], doc("Names that neither this overlay nor a later one may remove from its files.")
     ] = ()

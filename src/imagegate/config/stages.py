@@ -51,6 +51,14 @@ class BaseStage(Settings, frozen=True, kw_only=True, tag_field="check"):
 class FilesStage(BaseStage, frozen=True, kw_only=True, tag="files"):
     """The files that Python imports have their pinned hashes, beat old bytecode, and import what exists."""
 
+    version: ClassVar[int] = 2
+
+    accepts: Annotated[
+        tuple[str, ...],
+        doc(
+            "What is meant: a package that the variant replaces or breaks, or a path that holds a credential."
+        ),
+    ] = ()
     optional_imports: Annotated[
         tuple[str, ...],
         doc("Modules or dotted names (with `*`) that patched files use, and that the image may lack."),

@@ -10,6 +10,7 @@ from imagegate.errors import Drift
 from imagegate.image.assembly import Assembly, assemble
 from imagegate.image.bases import find_base
 from imagegate.image.context import Context
+from imagegate.image.inputs import inputs_of
 from imagegate.image.labels import BuildLabels
 from imagegate.image.store import build_context, name_of
 from imagegate.image.target import Target
@@ -35,6 +36,7 @@ def labels_of(target: Target) -> BuildLabels:
     return BuildLabels(
         variant=target.name,
         pins=target.pins.build_hash(target.enabled),
+        inputs=inputs_of(target).hash,
         enabled=target.enabled,
         stand_in=target.pins.base.stand_in,
         diagnostic=target.pins.diagnostic_overlays(target.enabled),

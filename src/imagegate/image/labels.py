@@ -13,6 +13,8 @@ class BuildLabels:
     variant: str = ""
     # `Pins.build_hash`.
     pins: str = ""
+    # `Inputs.hash`. Empty in the first release's images.
+    inputs: str = ""
     # Overlays switched on by --enable.
     enabled: tuple[str, ...] = ()
     stand_in: bool = False
@@ -31,6 +33,7 @@ class BuildLabels:
         return cls(
             text("variant"),
             text("pins"),
+            text("inputs"),
             names("enabled"),
             text("stand-in") == "true",
             names("diagnostic"),
@@ -42,6 +45,7 @@ class BuildLabels:
         values = {
             "variant": self.variant,
             "pins": self.pins,
+            "inputs": self.inputs,
             "enabled": ",".join(self.enabled),
             "stand-in": str(self.stand_in).lower(),
             "diagnostic": ",".join(self.diagnostic),

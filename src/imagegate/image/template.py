@@ -56,11 +56,26 @@ class Skeleton:
 
 
 def render_template(repository: Repository, name: str, variant: Variant, base: str) -> Skeleton:
+    return _render(repository, name, variant, base, _loader(repository, name))
+
+
+def template_files(repository: Repository, name: str, variant: Variant) -> list[Path]:
+    """Returns the repository's files that the variant's Dockerfile is rendered from. It prints nothing."""
+    loader = _loader(repository, name)
+    _render(repository, name, variant, "base", loader)
+    return sorted(path for path in loader.read if path != loader.find(BUILT_IN))
+
+
+def _loader(repository: Repository, name: str) -> "_Loader":
     folders = [repository.root / "images" / member for member in repository.lineage(name)]
-    loader = _Loader([*folders, repository.root / "images"])
+    return _Loader([*folders, repository.root / "images"])
+
+
+def _render(repository: Repository, name: str, variant: Variant, base: str, loader: "_Loader") -> Skeleton:
     chosen = variant.template or ("Dockerfile.j2" if loader.find("Dockerfile.j2") else BUILT_IN)
     path = loader.find(chosen) or repository.file(chosen, shown(repository.variant_path(name)))
     if not chosen.endswith(_JINJA_SUFFIXES):
+        loader.read.add(path)
         return _skeleton(path, variant, _with_base(path, variant, base))
     environment = ImmutableSandboxedEnvironment(
         loader=loader,
@@ -111,6 +126,7 @@ def _with_build_args(path: Path, variant: Variant, text: str) -> str:
 class _Loader(jinja2.BaseLoader):
     def __init__(self, folders: list[Path]) -> None:
         self._folders = folders
+        self.read: set[Path] = set()
 
     def find(self, template: str) -> Path | None:
         if template == BUILT_IN:
@@ -121,6 +137,7 @@ class _Loader(jinja2.BaseLoader):
 
     def get_source(self, environment: jinja2.Environment, template: str) -> tuple[str, str, None]:
         if path := self.find(template):
+            self.read.add(path)
             return read_text(path), str(path), None
         raise jinja2.TemplateNotFound(template, f"no template {template} in the variant's folder or images/")
 

@@ -26,6 +26,7 @@ from imagegate.release.site import Site
 from imagegate.release.store import TAG_PREFIX, Draft, Store
 from imagegate.verify import results, runner
 from imagegate.verify.evidence import Evidence
+from imagegate.verify.leaks import refuse_leaks
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ def push(site: Site, built: Built, tag: str | None, signer: Signer) -> Pushed:
     """With no `tag`, the image's own ID makes one."""
     store, engine, image = site.home, built.assembly.engine, built.image
     tag = checked_version_tag(site, tag or f"build-{short(image.id)}")
+    refuse_leaks(built)
     holder = store.client.manifest(tag)
     if holder and not is_image(holder, image):
         raise _taken(site, tag, holder.digest)

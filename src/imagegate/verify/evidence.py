@@ -67,11 +67,17 @@ class Evidence(msgspec.Struct, frozen=True, kw_only=True):
     image: str
     # `Pins.build_hash` of the pins that the image was judged by, with `enabled` switched on.
     pins: str
+    # `Inputs.hash` of the tree that the image was judged by. Format 1 did not record it.
+    inputs: str = ""
+    # A hash of the names, sizes and times of the files that the stage mounts.
+    mounted: str = ""
     enabled: tuple[str, ...] = ()
     stand_in: bool = False
     diagnostic: tuple[str, ...] = ()
     base: BaseRecord | None = None
     result: Result
+    # Whether the check ran and gave its answer. None in the first release's records, which did not say.
+    conclusive: bool | None = None
     summary: str
     measurements: tuple[Measurement, ...] = ()
     device: str = "cpu"

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from functools import cache
 
@@ -21,6 +21,7 @@ from imagegate.engine.files import ImageFiles
 from imagegate.errors import BadInput, Unavailable, suggest
 from imagegate.image.build import Built
 from imagegate.image.controls import build_controls
+from imagegate.image.inputs import inputs_of, is_built_from
 from imagegate.image.labels import BuildLabels
 from imagegate.image.proofs import UNPATCHED, controls_of, proved_overlays, without
 from imagegate.image.target import Target
@@ -29,6 +30,8 @@ from imagegate.verify.comparison import compare
 from imagegate.verify.definition import definitions
 from imagegate.verify.devices import Offer, find_gpus
 from imagegate.verify.evidence import LONGEST_LOG, BaseRecord, Evidence, Finding
+from imagegate.verify.masking import masked
+from imagegate.verify.mounts import mounted_files
 from imagegate.verify.subject import Subject
 
 _LONGEST_SUMMARY = 16_000
@@ -45,6 +48,8 @@ class Candidate:
     # The controls with these keys. Called only if a stage that needs them has to run.
     controls: Callable[[Collection[str]], Mapping[str, Image]]
     base: Callable[[], BaseRecord | None] = lambda: None
+    # The hashes of the inputs that git ignores, as the image's push recorded them.
+    ignored_inputs: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, built: Built) -> "Candidate":
@@ -84,17 +89,36 @@ def select_stages(target: Target, names: Collection[str]) -> tuple[BaseStage, ..
 
 
 def verify(
-    target: Target, engine: Engine, candidate: Candidate, names: Collection[str] = (), force: bool = False
+    target: Target,
+    engine: Engine,
+    candidate: Candidate,
+    names: Collection[str] = (),
+    force: bool = False,
+    reusable: Callable[[Evidence], bool] = lambda _: True,
 ) -> list[StageRun]:
-    """Run the named stages, or all. An earlier pass of the same check, image and device stands, unless forced."""
-    return _Verification(target, engine, candidate, force).run(select_stages(target, names))
+    """Run the named stages, or all.
+
+    An earlier pass of the same check, image and device stands, unless forced or `reusable` refuses it.
+    """
+    return _Verification(target, engine, candidate, force, reusable).run(select_stages(target, names))
 
 
 class _Verification:
-    def __init__(self, target: Target, engine: Engine, candidate: Candidate, force: bool) -> None:
+    def __init__(
+        self,
+        target: Target,
+        engine: Engine,
+        candidate: Candidate,
+        force: bool,
+        reusable: Callable[[Evidence], bool],
+    ) -> None:
         self.target, self.engine, self.candidate, self.force = target, engine, candidate, force
+        self.reusable = reusable
         self.definitions = definitions(target)
         self.pins_hash = target.pins.build_hash(target.enabled)
+        self.inputs = inputs_of(target, candidate.ignored_inputs)
+        # A failure under other inputs than the image's own says nothing against the image.
+        self.is_own_image = is_built_from(BuildLabels.read(candidate.image.labels), self.inputs)
         self._gpus = cache(self._find_gpus)
         self._stopping = threading.Event()
         # Benchmarks share no card with each other.
@@ -131,7 +155,8 @@ class _Verification:
                     proofs = {o: found[without(o)] for o in proved_overlays(self.target, stage) if found}
                     finding = compare(finding, found.get(UNPATCHED), proofs)
                     evidence = self._evidence(stage, offers[stage.name], finding, seconds, base)
-                    results.record(evidence)
+                    if self.is_own_image or evidence.result != "failed":
+                        results.record(evidence)
                     runs[stage.name] = StageRun(evidence, cached=False)
                 return runs
             except BaseException:
@@ -165,7 +190,7 @@ class _Verification:
 
     def _earlier_pass(self, stage: BaseStage, offer: Offer) -> StageRun | None:
         earlier = results.newest(self.candidate.image.id, self.target.name, stage.name)
-        if self.force or earlier is None or earlier.result != "passed":
+        if self.force or earlier is None or earlier.result != "passed" or not self.reusable(earlier):
             return None
         key = (self.definitions[stage.name], self.pins_hash, offer.description)
         return (
@@ -189,7 +214,7 @@ class _Verification:
                 finding: Finding = check.run(
                     stage, Subject(self.target, engine, image, files, name, offer.gpus)
                 )
-            return finding, time.monotonic() - started
+            return masked(finding, self.target), time.monotonic() - started
 
     def _control(self, stage: BaseStage, offer: Offer, image: Image, key: str) -> Finding:
         identity = (image.id, self.definitions[stage.name], offer.description)
@@ -212,6 +237,8 @@ class _Verification:
             definition=self.definitions[stage.name],
             image=self.candidate.image.id,
             pins=self.pins_hash,
+            inputs=self.inputs.hash,
+            mounted=mounted_files(target, stage),
             enabled=target.enabled,
             stand_in=target.pins.base.stand_in or labels.stand_in,
             diagnostic=tuple(
@@ -219,6 +246,7 @@ class _Verification:
             ),
             base=base,
             result=finding.result,
+            conclusive=finding.conclusive,
             summary=finding.summary[:_LONGEST_SUMMARY]
             + (" ... (cut)" if finding.summary[_LONGEST_SUMMARY:] else ""),
             measurements=finding.measurements,
