@@ -254,7 +254,7 @@ if "crash" in sys.argv:
     sys.exit("no model here")
 if "deaf" not in sys.argv:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(3 if "messy" in sys.argv else 0))
-http.server.HTTPServer(("127.0.0.1", 8000), Handler).serve_forever()
+http.server.HTTPServer(("0.0.0.0", 8000), Handler).serve_forever()
 """
 
 

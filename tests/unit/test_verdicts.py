@@ -17,7 +17,7 @@ from imagegate.verify.findings import judge, judge_answer
 
 STAGE = ScriptStage(name="check", script="check.py")
 GOOD = {"summary": "fine", "problems": []}
-PASSED = Finding(result="passed", summary="fine", outputs=[1])
+PASSED = Finding(result="passed", summary="fine", outputs="[1]")
 FAILED = Finding(result="failed", summary="wrong")
 
 
@@ -106,9 +106,9 @@ def test_a_failure_of_the_machine_is_no_verdict(finished):
         (PASSED, PASSED, {"fix": FAILED}, "passed"),
         (FAILED, PASSED, {"fix": FAILED}, "failed"),
         (replace(FAILED, result="not-run"), None, {}, "not-run"),
-        (PASSED, replace(PASSED, outputs=[2]), {}, "failed"),
-        (PASSED, replace(FAILED, outputs=[1]), {}, "failed"),
-        (replace(PASSED, outputs=[]), replace(PASSED, outputs=[]), {}, "failed"),
+        (PASSED, replace(PASSED, outputs="[2]"), {}, "failed"),
+        (PASSED, replace(FAILED, outputs="[1]"), {}, "failed"),
+        (replace(PASSED, outputs="[]"), replace(PASSED, outputs="[]"), {}, "failed"),
         (PASSED, None, {"fix": FAILED, "other": PASSED}, "failed"),
         (PASSED, None, {"fix": replace(FAILED, conclusive=False)}, "failed"),
         (PASSED, None, {"fix": replace(FAILED, result="not-run")}, "failed"),

@@ -14,6 +14,7 @@ from imagegate.engine.containers import Gpus, Job
 from imagegate.errors import Unavailable
 from imagegate.image.target import Target
 from imagegate.verify.devices import find_gpus
+from imagegate.verify.subject import mounts_of
 
 _BEST_SHELL = "command -v bash >/dev/null && exec bash || exec sh"
 
@@ -25,7 +26,7 @@ class Wishes:
     # None: as many as the variant's stages use, if the engine has them.
     gpus: int | None = None
     network: bool = False
-    # Whose environment, user, mounts and memory to take.
+    # Whose environment, user, mounts and memory to take. The root stays writable, since a shell is for editing.
     stage: BaseStage | None = None
 
 
@@ -46,7 +47,7 @@ def visit(target: Target, engine: Engine, image: Image, wishes: Wishes) -> Visit
         user=wishes.user or stage.user,
         memory=stage.memory,
         shm_size=stage.shm_size,
-        mounts=[(mount.source, mount.target) for mount in stage.mounts],
+        mounts=mounts_of(target, engine, stage),
         gpus=_gpus(target, engine, image, wishes),
         network="none" if not wishes.network else "host" if engine.lacks_bridge else "bridge",
     )

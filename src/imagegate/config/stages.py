@@ -14,7 +14,9 @@ Memory = Annotated[str, _MEMORY]
 class Mount(Settings, frozen=True, kw_only=True):
     """A read-only mount, such as model weights."""
 
-    source: Annotated[str, doc("A path on the engine's host, or the name of a volume.")]
+    source: Annotated[
+        str, doc("A path on the engine's host, a folder of the repository, or an existing volume.")
+    ]
     target: Annotated[str, _ABSOLUTE, doc("Where it appears in the container.")]
 
 
@@ -34,6 +36,9 @@ class BaseStage(Settings, frozen=True, kw_only=True, tag_field="check"):
     gpus: Annotated[int, Meta(ge=1), doc("How many GPUs a stage with `needs: gpu` gets.")] = 1
     env: Annotated[dict[VariableName, str], doc("Variables added to the image's own.")] = {}
     user: Annotated[str | None, doc("`UID[:GID]` to run as, in place of the image's user.")] = None
+    read_only: Annotated[bool, doc("Run with a read-only root, and an empty `/tmp` that is writable.")] = (
+        False
+    )
     mounts: Annotated[tuple[Mount, ...], doc("Read-only mounts.")] = ()
     shm_size: Annotated[Memory | None, doc("The size of `/dev/shm`.")] = None
     memory: Annotated[Memory | None, doc("Memory past which the stage is killed, and fails.")] = None
@@ -74,6 +79,8 @@ class ImportsStage(BaseStage, frozen=True, kw_only=True, tag="imports"):
 class ScriptStage(BaseStage, frozen=True, kw_only=True, tag="script"):
     """A script of yours runs under the image's Python with no network, and passes by exiting 0."""
 
+    version: ClassVar[int] = 2
+
     script: Annotated[str, doc("Its path in the release repository.")]
     args: Annotated[tuple[str, ...], doc("Its arguments.")] = ()
     helpers: Annotated[tuple[str, ...], doc("Files that it imports or reads, placed beside it.")] = ()
@@ -98,12 +105,18 @@ class Request(Settings, frozen=True, kw_only=True):
 class ServiceStage(BaseStage, frozen=True, kw_only=True, tag="service"):
     """The image's own entry point starts, becomes healthy, answers, and stops on SIGTERM."""
 
+    version: ClassVar[int] = 2
+
     port: Annotated[int, Meta(ge=1, le=65535), doc("The port that the server listens on.")]
     requests: Annotated[tuple[Request, ...], Meta(min_length=1), doc("Sent in order, once it is healthy.")]
     health: Annotated[str, _ABSOLUTE, doc("A path that answers 200 once the server is ready.")] = "/health"
     args: Annotated[tuple[str, ...] | None, doc("Arguments in place of the image's `CMD`.")] = None
     min_requests_per_second: Annotated[float | None, doc("A floor on throughput, one at a time.")] = None
     stop_timeout: Annotated[int, Meta(ge=1), doc("Seconds that it may take to stop.")] = 30
+    accepts: Annotated[
+        tuple[Literal["loopback"], ...],
+        doc("With `loopback`, the server may listen where nothing outside its container reaches it."),
+    ] = ()
 
 
 class HostStage(BaseStage, frozen=True, kw_only=True, tag="host"):
@@ -112,7 +125,7 @@ class HostStage(BaseStage, frozen=True, kw_only=True, tag="host"):
     command: Annotated[
         tuple[str, ...], Meta(min_length=1), doc("Its argv. `{image}` stands for the image, by digest or ID.")
     ]
-    helpers: Annotated[tuple[str, ...], doc("Files whose change should void the result.")] = ()
+    helpers: Annotated[tuple[str, ...], doc("Files whose change should void the signed result.")] = ()
 
     def repository_files(self) -> tuple[str, ...]:
         return self.helpers

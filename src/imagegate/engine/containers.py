@@ -28,6 +28,9 @@ WORK = "/.imagegate"
 OUTPUT = f"{WORK}/out"
 LARGEST_OUTPUT = 64 << 20
 LONGEST_LOG = 256 << 10
+# With no network, engines leave a container's own name unresolved, and torch.distributed looks it up. The address
+# stands in for the one that a deployed container has: it is not 127.0.0.1, so a server bound to that misses it.
+HOST_NAME, HOST_ADDRESS = "imagegate", "127.73.71.1"
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,13 @@ class Job:
     mounts: Sequence[tuple[str, str]] = ()
     gpus: Gpus = Gpus()
     network: str = "none"
+    # The root is read-only, and /tmp is empty and writable.
+    read_only: bool = False
+
+    @property
+    def host_name(self) -> str | None:
+        """None where the network brings a name of its own."""
+        return HOST_NAME if self.network == "none" else None
 
 
 @dataclass(frozen=True)
@@ -138,6 +148,8 @@ class Container:
 @contextmanager
 def created(engine: Engine, job: Job) -> Iterator[Container]:
     """A container that has its inputs and has not started. It is removed when the block ends."""
+    # Nothing can be copied onto a read-only root, even before the start.
+    in_volume = job.read_only and bool(job.inputs)
     with engine.doing("create a container"):
         identifier = engine.api.create_container(
             job.image.id,
@@ -146,6 +158,8 @@ def created(engine: Engine, job: Job) -> Iterator[Container]:
             environment={**job.gpus.env, **job.env},
             user=job.user,
             working_dir=job.workdir,
+            hostname=job.host_name,
+            volumes=[WORK] if in_volume else None,
             labels={OWNER_LABEL: _owner()},
             healthcheck={"test": ["NONE"]},
             host_config=host_config(engine, job),
@@ -155,7 +169,8 @@ def created(engine: Engine, job: Job) -> Iterator[Container]:
     try:
         if job.inputs:
             with engine.doing("copy files into a container"):
-                engine.api.put_archive(identifier, "/", _archive(job.inputs))
+                place = WORK if in_volume else "/"
+                engine.api.put_archive(identifier, place, _archive(job.inputs, place))
         yield Container(engine, identifier)
     finally:
         _remove(engine, identifier)
@@ -177,6 +192,17 @@ def run(engine: Engine, job: Job, give_up: Callable[[], bool] | None = None) -> 
             timed_out=not ended,
             out_of_memory=bool(state.get("OOMKilled")),
         )
+
+
+def has_volume(engine: Engine, name: str) -> bool:
+    """Returns whether the volume exists. Asked to mount one that does not, an engine makes an empty one."""
+    with engine.doing("list its volumes"):
+        return any(volume["Name"] == name for volume in engine.api.volumes()["Volumes"] or ())
+
+
+def shares_files(engine: Engine) -> bool:
+    """Returns whether a path means the same file to the engine as to this process."""
+    return engine.host.startswith("unix://") and engine.info.get("Name") == socket.gethostname()
 
 
 def remove_own(engine: Engine) -> None:
@@ -222,6 +248,7 @@ def _owner() -> str:
 
 def host_config(engine: Engine, job: Job) -> Any:
     mounts = [*job.mounts, *((folder, folder) for folder in job.gpus.folders)]
+    needs_tmp = job.read_only and not any(target.rstrip("/") == "/tmp" for _, target in mounts)
     requests_ = []
     if job.gpus.request:
         driver, devices = job.gpus.request
@@ -229,6 +256,10 @@ def host_config(engine: Engine, job: Job) -> Any:
         requests_.append(DeviceRequest(driver=driver, device_ids=list(devices), capabilities=capabilities))
     return engine.api.create_host_config(
         network_mode=job.network,
+        extra_hosts={job.host_name: HOST_ADDRESS} if job.host_name else None,
+        read_only=job.read_only,
+        # Engines default to noexec, and Triton loads what it compiles there.
+        tmpfs={"/tmp": "rw,exec,mode=1777"} if needs_tmp else None,
         mem_limit=job.memory,
         memswap_limit=job.memory,
         shm_size=job.shm_size,
@@ -244,18 +275,18 @@ def host_config(engine: Engine, job: Job) -> Any:
     )
 
 
-def _archive(inputs: Mapping[str, bytes]) -> bytes:
-    """Readable by any user, with an output folder that any user can write."""
+def _archive(inputs: Mapping[str, bytes], place: str) -> bytes:
+    """To unpack in `place`. Readable by any user, with an output folder that any user can write."""
     files = {PurePosixPath(WORK, name): data for name, data in inputs.items()}
     folders = {parent for path in files for parent in path.parents if parent.name} | {PurePosixPath(OUTPUT)}
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
-        for folder in sorted(folders):
-            entry = tarfile.TarInfo(str(folder).lstrip("/"))
+        for folder in sorted(folders - {PurePosixPath(place)}):
+            entry = tarfile.TarInfo(str(folder.relative_to(place)))
             entry.type, entry.mode = tarfile.DIRTYPE, 0o777 if str(folder) == OUTPUT else 0o755
             archive.addfile(entry)
         for path, data in files.items():
-            entry = tarfile.TarInfo(str(path).lstrip("/"))
+            entry = tarfile.TarInfo(str(path.relative_to(place)))
             entry.size, entry.mode = len(data), 0o755
             archive.addfile(entry, io.BytesIO(data))
     return packed.getvalue()

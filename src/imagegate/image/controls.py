@@ -1,15 +1,16 @@
 """Building the controls that stages compare an image with."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from imagegate.engine.client import Engine, Image
 from imagegate.errors import Drift
 from imagegate.image.assembly import Assembly, assemble
 from imagegate.image.labels import BuildLabels
-from imagegate.image.proofs import UNPATCHED, controls_of, without
+from imagegate.image.proofs import UNPATCHED, controls_of, unedited, without
 from imagegate.image.store import build_context
 from imagegate.image.target import KIT, Target
-from imagegate.overlay.stack import Patched
+from imagegate.overlay.stack import Patched, apply_stack
 
 
 def build_controls(target: Target, engine: Engine, keys: Collection[str] | None = None) -> dict[str, Image]:
@@ -30,16 +31,47 @@ def build_controls(target: Target, engine: Engine, keys: Collection[str] | None 
 
 
 def _leave_out(assembly: Assembly, key: str) -> tuple[tuple[str, ...], Patched]:
+    """The overlays whose edits the control lacks, and its files."""
     on = assembly.target.overlays_on
-
-    def attempt(left_out: tuple[str, ...]) -> tuple[tuple[str, ...], Patched]:
-        return left_out, assembly.patched([name for name in on if name not in left_out], pinned=False)
-
     if key == UNPATCHED:
-        return attempt(tuple(name for name in on if name != KIT))
-    position = [without(name) for name in on].index(key)
-    try:
-        return attempt((on[position],))
-    except Drift:
-        # A later overlay builds on this one, and cannot stay without it.
-        return attempt(on[position:])
+        kit = [name for name in on if name == KIT]
+        return tuple(name for name in on if name != KIT), assembly.patched(kit, pinned=False)
+    position, proved = next((n, name) for n, name in enumerate(on) if key in (without(name), unedited(name)))
+    kept, left_out = list(on[:position]), [proved]
+    new = _new_files(assembly, proved) if key == unedited(proved) else {}
+    for later in on[position + 1 :]:
+        try:
+            _patched(assembly, [*kept, later], new)
+            kept.append(later)
+        except Drift:
+            # It builds on what the control lacks, so its edits cannot stay. Its helpers can.
+            left_out.append(later)
+            new |= _new_files(assembly, later) if key == unedited(proved) else {}
+    return tuple(left_out), _patched(assembly, kept, new)
+
+
+def _new_files(assembly: Assembly, overlay: str) -> dict[str, bytes | None]:
+    on = assembly.target.overlays_on
+    before, after = (assembly.patched(on[: on.index(overlay) + n], pinned=False).files for n in (0, 1))
+    # Of a distribution that the overlay replaces, the control has the old version, and must say so.
+    replaces = any(
+        ".dist-info/" in path and data is None for path, data in after.items() if path not in before
+    )
+    return {
+        path: data
+        for path, data in after.items()
+        if path not in before
+        and assembly.originals[path] is None
+        and not (replaces and ".dist-info/" in path)
+    }
+
+
+def _patched(assembly: Assembly, on: Collection[str], new: Mapping[str, bytes | None]) -> Patched:
+    """These overlays, on a base that has the `new` files already, since a later overlay may edit one."""
+    if not new:
+        return assembly.patched(on, pinned=False)
+    target = assembly.target
+    base = {**assembly.originals, **new}
+    patched = apply_stack(target.overlays, base, on=on, pins=None, variant=target.name, remember=True)
+    executable = assembly.patched(target.overlays_on, pinned=False).executable & new.keys()
+    return replace(patched, files={**new, **patched.files}, executable=patched.executable | executable)

@@ -13,6 +13,11 @@ def without(overlay: str) -> str:
     return f"without-{overlay}"
 
 
+def unedited(overlay: str) -> str:
+    """The key of the control that has this overlay's new files, and lacks its edits."""
+    return f"unedited-{overlay}"
+
+
 def proved_overlays(target: Target, stage: BaseStage) -> tuple[str, ...]:
     """The overlays that are on, and that name this stage as their proof."""
     on = target.overlays_on
@@ -30,6 +35,23 @@ def check_proofs(target: Target) -> None:
             )
 
 
+def proof_controls(target: Target, stage: BaseStage) -> dict[str, str]:
+    """Returns the key of the control on which the stage must fail, for each overlay that it proves."""
+    return {
+        name: unedited(name) if _keeps_new_files(target, name) else without(name)
+        for name in proved_overlays(target, stage)
+    }
+
+
 def controls_of(target: Target, stage: BaseStage) -> tuple[str, ...]:
+    """Returns the keys of all the controls that the stage runs on."""
     compares = isinstance(stage, ScriptStage) and stage.same_as_base
-    return (*([UNPATCHED] if compares else []), *map(without, proved_overlays(target, stage)))
+    return (*([UNPATCHED] if compares else []), *proof_controls(target, stage).values())
+
+
+def _keeps_new_files(target: Target, name: str) -> bool:
+    """A script that imports the overlay's helper would fail without it, whatever the overlay's edits do."""
+    pinned = (file for pin in target.pins.overlays if pin.name == name for file in pin.files)
+    is_new = {file.before is None for file in pinned if file.before != file.after}
+    proves = next(overlay.definition.proves for overlay in target.overlays if overlay.name == name)
+    return proves == "edits" and is_new == {True, False}

@@ -1,7 +1,7 @@
 """What a stage found, and the record of it that is stored, signed and judged by the gate."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
@@ -13,7 +13,7 @@ LONGEST_LOG = 16_000
 
 class Measurement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
-    # JSON has no NaN or infinity, so those stand as text. Text is never within a limit.
+    # JSON has no NaN or infinity, so those stand as text. Text is never within a limit, and NaN needs none to fail.
     value: float | str
     max: float | None = None
     min: float | None = None
@@ -22,7 +22,7 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     @property
     def within_limits(self) -> bool:
         if isinstance(self.value, str):
-            return self.max is None and self.min is None
+            return self.max is None and self.min is None and self.value != "nan"
         return (self.max is None or self.value <= self.max) and (self.min is None or self.value >= self.min)
 
     def __str__(self) -> str:
@@ -40,10 +40,16 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     summary: str
     measurements: tuple[Measurement, ...] = ()
     log: str = ""
-    # What `same_as_base` compares.
-    outputs: Any = None
-    # False if the check never got as far as judging, so that its failure on a control proves nothing.
+    # What `same_as_base` compares, as the text of Python's JSON writer, which also spells infinity and NaN.
+    outputs: str = "null"
+    # Whether the check ran and gave its answer. The gate lets no later pass undo a conclusive failure.
     conclusive: bool = True
+    # Whether this failure, on a control, shows what the control lacks. None: if it is conclusive.
+    proof: bool | None = None
+
+    @property
+    def is_proof(self) -> bool:
+        return self.result == "failed" and (self.conclusive if self.proof is None else self.proof)
 
 
 class BaseRecord(msgspec.Struct, frozen=True, kw_only=True):
@@ -69,8 +75,10 @@ class Evidence(msgspec.Struct, frozen=True, kw_only=True):
     pins: str
     # `Inputs.hash` of the tree that the image was judged by. Format 1 did not record it.
     inputs: str = ""
-    # A hash of the names, sizes and times of the files that the stage mounts.
+    # `mounts.mounted_files`: it changes when the files that the stage mounts do.
     mounted: str = ""
+    # `mounts.reuse_key`, which only the machine that ran the stage compares.
+    reuse_key: str = ""
     enabled: tuple[str, ...] = ()
     stand_in: bool = False
     diagnostic: tuple[str, ...] = ()

@@ -1,5 +1,6 @@
 """From how a probe's container ended to a verdict. Nothing but the probe's own answer is a pass."""
 
+import json
 import math
 import signal
 from typing import Any
@@ -30,6 +31,7 @@ class _Answer(msgspec.Struct, frozen=True):
     measurements: list[dict[str, Any]] = []
     outputs: Any = None
     conclusive: bool = True
+    proof: bool | None = None
 
 
 class _Reported(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -45,6 +47,7 @@ class _Reported(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def judge(stage: BaseStage, run: ProbeRun) -> Finding:
+    """Returns the verdict on a probe's run. Raises `Unavailable` where the machine failed, and not the image."""
     log = run.finished.log
     if problem := abnormal_end(stage, run.finished):
         return Finding(result="failed", summary=problem, log=log, conclusive=False)
@@ -53,30 +56,36 @@ def judge(stage: BaseStage, run: ProbeRun) -> Finding:
         if "No space left on device" in last:
             raise _no_verdict(f"the engine's disk filled up during the stage {stage.name}", last)
         summary = f"the check ended with status {run.finished.status} and reported no result"
-        return Finding(result="failed", summary=f"{summary}, after: {last}" if last else summary, log=log)
+        # An import that aborts is bad news, which a retry must not erase. It is no verdict on a patch, though.
+        summary = f"{summary}, after: {last}" if last else summary
+        return Finding(result="failed", summary=summary, log=log, proof=False)
     return judge_answer(run.answer, log)
 
 
 def judge_answer(reported: object, log: str) -> Finding:
+    """Returns a pass only for a whole answer that names no problem and keeps every limit."""
     try:
         answer = msgspec.convert(reported, _Answer)
-        measurements = tuple(_measurement(msgspec.convert(item, _Reported)) for item in answer.measurements)
+        listed = msgspec.convert(answer.measurements, list[_Reported])
+        measurements = tuple(map(_measurement, listed))
     except msgspec.ValidationError as error:
         summary = f"the results are not valid: {error}. A measurement has name, value, and max, min or unit."
         return Finding(result="failed", summary=summary, log=log, conclusive=False)
     beyond = [str(measurement) for measurement in measurements if not measurement.within_limits]
-    problems = answer.problems or beyond
+    problems = [*answer.problems, *beyond]
     return Finding(
         result="failed" if problems else "passed",
-        summary="\n".join(problems) or answer.summary,
+        summary=_encodable("\n".join(problems) or answer.summary),
         measurements=measurements,
         log=log,
-        outputs=answer.outputs,
-        conclusive=answer.conclusive,
+        outputs=json.dumps(answer.outputs),
+        conclusive=answer.conclusive or not problems,
+        proof=answer.proof,
     )
 
 
 def abnormal_end(stage: BaseStage, finished: Finished) -> str | None:
+    """Returns why the container ended before its check could answer, or None if it ran to its end."""
     if finished.status is None:
         if not any(cause in finished.log for cause in _IMAGE_AT_FAULT):
             raise _no_verdict(
@@ -99,22 +108,39 @@ def abnormal_end(stage: BaseStage, finished: Finished) -> str | None:
     return None
 
 
+def with_read_only_advice(stage: BaseStage, finding: Finding) -> Finding:
+    """Returns the finding, which names the refused write and the ways out if a read-only root made it fail."""
+    refused = [line for line in finding.log.splitlines() if "Read-only file system" in line]
+    if not (stage.read_only and finding.result == "failed" and refused):
+        return finding
+    advice = (
+        "The stage has `read_only: true`, so only /tmp is writable. Have the image write there (through HOME or "
+        "a cache's variable), or remove `read_only` if it is deployed with a writable root."
+    )
+    return msgspec.structs.replace(finding, summary=f"{finding.summary}\n{refused[-1].strip()}\n{advice}")
+
+
 def _no_verdict(problem: str, detail: str) -> Unavailable:
     return Unavailable(
         problem, details=[detail], remedy="Mend the cause, and run the command again. No result was recorded."
     )
 
 
+def _encodable(text: str) -> str:
+    """A model's output may hold half a surrogate pair, which neither UTF-8 nor a signed record can."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def _measurement(reported: _Reported) -> Measurement:
-    value = reported.value if isinstance(reported.value, str) else float(reported.value)
+    value = _encodable(reported.value) if isinstance(reported.value, str) else float(reported.value)
     most = reported.limit if reported.max is None else reported.max
     for bound in (most, reported.min):
         if bound is not None and not math.isfinite(bound):
             raise msgspec.ValidationError(f"the limit of {reported.name} is {bound}")
     return Measurement(
-        name=reported.name,
+        name=_encodable(reported.name),
         value=value if isinstance(value, str) or math.isfinite(value) else str(value),
         max=most,
         min=reported.min,
-        unit=reported.unit,
+        unit=_encodable(reported.unit),
     )

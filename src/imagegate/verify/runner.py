@@ -5,33 +5,38 @@ import os
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from functools import cache
 
+from msgspec.structs import replace
+
 from imagegate import console
-from imagegate.config.stages import BaseStage
+from imagegate.config.stages import BaseStage, HostStage, ServiceStage
 from imagegate.engine import transfer
 from imagegate.engine.client import Engine, Image
 from imagegate.engine.connect import connect, stop_containers
-from imagegate.engine.containers import Gpus
+from imagegate.engine.containers import Gpus, shares_files
 from imagegate.engine.files import ImageFiles
 from imagegate.errors import BadInput, Unavailable, suggest
+from imagegate.hashing import fingerprint
 from imagegate.image.build import Built
 from imagegate.image.controls import build_controls
 from imagegate.image.inputs import inputs_of, is_built_from
 from imagegate.image.labels import BuildLabels
-from imagegate.image.proofs import UNPATCHED, controls_of, proved_overlays, without
+from imagegate.image.proofs import UNPATCHED, controls_of, proof_controls
 from imagegate.image.target import Target
 from imagegate.verify import results
+from imagegate.verify.checks.service import missed_speed
 from imagegate.verify.comparison import compare
 from imagegate.verify.definition import definitions
 from imagegate.verify.devices import Offer, find_gpus
 from imagegate.verify.evidence import LONGEST_LOG, BaseRecord, Evidence, Finding
+from imagegate.verify.findings import with_read_only_advice
 from imagegate.verify.masking import masked
-from imagegate.verify.mounts import mounted_files
+from imagegate.verify.mounts import mounted_files, reuse_key
 from imagegate.verify.subject import Subject
 
 _LONGEST_SUMMARY = 16_000
@@ -68,6 +73,18 @@ class Candidate:
 class StageRun:
     evidence: Evidence
     cached: bool
+    # False for a failure under other inputs than the image's own, which says nothing against the image.
+    recorded: bool = True
+
+
+@dataclass(frozen=True)
+class _Setting:
+    """What a stage meets on this machine, noted before it runs."""
+
+    offer: Offer
+    mounted: str
+    # None if the stage reads what cannot be seen from here, so that no earlier result stands for it.
+    reuse_key: str | None
 
 
 def select_stages(target: Target, names: Collection[str]) -> tuple[BaseStage, ...]:
@@ -98,7 +115,8 @@ def verify(
 ) -> list[StageRun]:
     """Run the named stages, or all.
 
-    An earlier pass of the same check, image and device stands, unless forced or `reusable` refuses it.
+    An earlier pass of the same check, image, device and mounted files stands, unless forced or `reusable`
+    refuses it. A host stage always runs.
     """
     return _Verification(target, engine, candidate, force, reusable).run(select_stages(target, names))
 
@@ -125,45 +143,68 @@ class _Verification:
         self._gpu_turn = threading.Lock()
 
     def run(self, stages: Sequence[BaseStage]) -> list[StageRun]:
-        offers = {stage.name: self._offer(stage) for stage in stages}
-        runs = {s.name: run for s in stages if (run := self._earlier_pass(s, offers[s.name]))}
+        settings = {stage.name: self._setting(stage) for stage in stages}
+        runs = {s.name: run for s in stages if (run := self._earlier_pass(s, settings[s.name]))}
         if pending := [stage for stage in stages if stage.name not in runs]:
-            runs |= self._run_all(pending, offers)
+            runs |= self._run_all(pending, settings)
         return [runs[stage.name] for stage in stages]
 
-    def _run_all(self, stages: Sequence[BaseStage], offers: Mapping[str, Offer]) -> dict[str, StageRun]:
-        keys = {s.name: controls_of(self.target, s) if offers[s.name].gpus else () for s in stages}
+    def _run_all(self, stages: Sequence[BaseStage], settings: Mapping[str, _Setting]) -> dict[str, StageRun]:
+        keys = {s.name: controls_of(self.target, s) if settings[s.name].offer.gpus else () for s in stages}
         needed = list(dict.fromkeys(key for stage_keys in keys.values() for key in stage_keys))
         control_images = self.candidate.controls(needed) if needed else {}
         base = self.candidate.base()
-        workers = min(_MOST_AT_ONCE, max(2, os.cpu_count() or 2))
-        with ThreadPoolExecutor(workers) as pool:
+        own: dict[str, Future[tuple[Finding, float]]] = {}
+        controls: dict[str, dict[str, Future[Finding]]] = {}
+        runs: dict[str, StageRun] = {}
+
+        def finish(stage: BaseStage) -> None:
+            finding, seconds = own[stage.name].result()
+            if finding.result == "passed":
+                found = {key: control.result() for key, control in controls[stage.name].items()}
+                proofs = {name: found[key] for name, key in proof_controls(self.target, stage).items()}
+                finding = masked(compare(finding, found.get(UNPATCHED), proofs), self.target)
+            runs[stage.name] = self._record(
+                self._evidence(stage, settings[stage.name], finding, seconds, base)
+            )
+
+        with ThreadPoolExecutor(min(_MOST_AT_ONCE, max(2, os.cpu_count() or 2))) as pool:
             try:
                 # The slowest first, so that no core idles at the end.
-                own, others = {}, {}
                 for stage in sorted(stages, key=lambda s: -results.usual_seconds(self.target.name, s.name)):
-                    offer = offers[stage.name]
-                    own[stage.name] = pool.submit(self._check, stage, offer, self.candidate.image, "")
-                    for key in keys[stage.name]:
-                        others[stage.name, key] = pool.submit(
-                            self._control, stage, offer, control_images[key], key
-                        )
-                runs = {}
+                    setting = settings[stage.name]
+                    own[stage.name] = pool.submit(self._check, stage, setting.offer, self.candidate.image, "")
+                    controls[stage.name] = {
+                        key: pool.submit(self._control, stage, setting, control_images[key], key)
+                        for key in keys[stage.name]
+                    }
                 for stage in stages:
-                    finding, seconds = own[stage.name].result()
-                    found = {key: others[stage.name, key].result() for key in keys[stage.name]}
-                    proofs = {o: found[without(o)] for o in proved_overlays(self.target, stage) if found}
-                    finding = compare(finding, found.get(UNPATCHED), proofs)
-                    evidence = self._evidence(stage, offers[stage.name], finding, seconds, base)
-                    if self.is_own_image or evidence.result != "failed":
-                        results.record(evidence)
-                    runs[stage.name] = StageRun(evidence, cached=False)
+                    finish(stage)
                 return runs
             except BaseException:
+                # Another stage's error, or an interruption, must not lose a failure that is already known.
+                known = [s for s in stages if s.name not in runs and _said_no(own.get(s.name))]
                 self._stopping.set()
                 pool.shutdown(wait=False, cancel_futures=True)
                 stop_containers()
+                for stage in known:
+                    finish(stage)
                 raise
+
+    def _record(self, evidence: Evidence) -> StageRun:
+        if recorded := self.is_own_image or evidence.result != "failed":
+            results.record(evidence)
+        return StageRun(evidence, cached=False, recorded=recorded)
+
+    def _setting(self, stage: BaseStage) -> _Setting:
+        offer, mounted = self._offer(stage), mounted_files(self.target, stage)
+        # A host command may read anything: its own program, a scanner's database, the network.
+        unseen = isinstance(stage, HostStage) or (
+            stage.mounts
+            and offer.gpus
+            and not shares_files(connect(stage.runs_on) if stage.runs_on else self.engine)
+        )
+        return _Setting(offer, mounted, None if unseen else reuse_key(self.target, stage))
 
     def _engine_with(self, stage: BaseStage, image: Image) -> Engine:
         if not stage.runs_on:
@@ -188,20 +229,17 @@ class _Verification:
         with console.step("Looking for a GPU"):
             return find_gpus(engine, self.candidate.image, variant.python, variant.device, count)
 
-    def _earlier_pass(self, stage: BaseStage, offer: Offer) -> StageRun | None:
+    def _earlier_pass(self, stage: BaseStage, setting: _Setting) -> StageRun | None:
         earlier = results.newest(self.candidate.image.id, self.target.name, stage.name)
         if self.force or earlier is None or earlier.result != "passed" or not self.reusable(earlier):
             return None
-        key = (self.definitions[stage.name], self.pins_hash, offer.description)
-        return (
-            StageRun(earlier, cached=True)
-            if (earlier.definition, earlier.pins, earlier.device) == key
-            else None
-        )
+        then = (earlier.definition, earlier.pins, earlier.device, earlier.reuse_key)
+        now = (self.definitions[stage.name], self.pins_hash, setting.offer.description, setting.reuse_key)
+        return StageRun(earlier, cached=True) if then == now else None
 
     def _check(self, stage: BaseStage, offer: Offer, image: Image, control: str) -> tuple[Finding, float]:
         if offer.gpus is None:
-            return Finding(result="not-run", summary=offer.description), 0.0
+            return Finding(result="not-run", summary=offer.description, conclusive=False), 0.0
         engine = self._engine_with(stage, image)
         check = importlib.import_module(f"imagegate.verify.checks.{stage.check.replace('-', '_')}")
         title = f"Stage {stage.name} of {self.target.name}" + (f" (control: {control})" if control else "")
@@ -214,22 +252,38 @@ class _Verification:
                 finding: Finding = check.run(
                     stage, Subject(self.target, engine, image, files, name, offer.gpus)
                 )
-            return masked(finding, self.target), time.monotonic() - started
+            return masked(with_read_only_advice(stage, finding), self.target), time.monotonic() - started
 
-    def _control(self, stage: BaseStage, offer: Offer, image: Image, key: str) -> Finding:
-        identity = (image.id, self.definitions[stage.name], offer.description)
+    def _control(self, stage: BaseStage, setting: _Setting, image: Image, key: str) -> Finding:
+        check = fingerprint(self.definitions[stage.name], setting.reuse_key)
+        identity = (image.id, check, setting.offer.description)
         if not self.force and (earlier := results.control_finding(*identity)):
             return earlier
-        finding, _ = self._check(stage, offer, image, key)
+        finding, _ = self._check(stage, setting.offer, image, key)
         # Only what lets a stage pass is kept, so that a failure is always looked at afresh.
-        wanted = "passed" if key == UNPATCHED else "failed"
-        if finding.result == wanted and finding.conclusive and not self._stopping.is_set():
+        useful = finding.result == "passed" if key == UNPATCHED else finding.is_proof and finding.conclusive
+        if useful and setting.reuse_key is not None and not self._stopping.is_set():
             results.record_control(*identity, finding)
         return finding
 
+    def _is_slow_again(self, stage: BaseStage, setting: _Setting, finding: Finding) -> bool:
+        """A speed limit that is missed in a second run is no longer the machine's bad moment."""
+        check = (self.target.name, self.definitions[stage.name], setting.mounted, setting.offer.description)
+        return (
+            isinstance(stage, ServiceStage)
+            and missed_speed(finding.measurements)
+            and any(
+                (each.variant, each.definition, each.mounted, each.device) == check
+                and missed_speed(each.measurements)
+                for each in results.stored(self.candidate.image.id)
+            )
+        )
+
     def _evidence(
-        self, stage: BaseStage, offer: Offer, finding: Finding, seconds: float, base: BaseRecord | None
+        self, stage: BaseStage, setting: _Setting, finding: Finding, seconds: float, base: BaseRecord | None
     ) -> Evidence:
+        if self._is_slow_again(stage, setting, finding):
+            finding = replace(finding, summary=f"{finding.summary}, as in an earlier run", conclusive=True)
         target, labels = self.target, BuildLabels.read(self.candidate.image.labels)
         return Evidence(
             variant=target.name,
@@ -238,7 +292,8 @@ class _Verification:
             image=self.candidate.image.id,
             pins=self.pins_hash,
             inputs=self.inputs.hash,
-            mounted=mounted_files(target, stage),
+            mounted=setting.mounted,
+            reuse_key="unseen" if setting.reuse_key is None else setting.reuse_key,
             enabled=target.enabled,
             stand_in=target.pins.base.stand_in or labels.stand_in,
             diagnostic=tuple(
@@ -250,8 +305,15 @@ class _Verification:
             summary=finding.summary[:_LONGEST_SUMMARY]
             + (" ... (cut)" if finding.summary[_LONGEST_SUMMARY:] else ""),
             measurements=finding.measurements,
-            device=offer.description if offer.gpus else "none",
+            device=setting.offer.description if setting.offer.gpus else "none",
             finished=datetime.now(timezone.utc),
             seconds=round(seconds, 2),
             log=finding.log[-LONGEST_LOG:],
         )
+
+
+def _said_no(check: "Future[tuple[Finding, float]] | None") -> bool:
+    if check is None or not check.done() or check.exception():
+        return False
+    finding, _ = check.result()
+    return finding.result == "failed" and finding.conclusive

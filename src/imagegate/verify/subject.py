@@ -1,17 +1,21 @@
 """The image under test, as a check sees it."""
 
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from imagegate.config.stages import BaseStage
+from imagegate.config.stages import BaseStage, Mount
+from imagegate.engine import containers
 from imagegate.engine.client import Engine, Image
 from imagegate.engine.containers import Gpus, Job
 from imagegate.engine.files import ImageFiles
+from imagegate.errors import BadInput, Unavailable
 from imagegate.image.probing import ProbeRun, run_probe
 from imagegate.image.survey import Located, Surveyor
 from imagegate.image.target import Target
 from imagegate.verify.evidence import Finding
 from imagegate.verify.findings import judge
+from imagegate.verify.mounts import host_path
 
 PROBES = "imagegate.verify.probes"
 
@@ -41,7 +45,8 @@ class Subject:
             timeout=stage.timeout,
             memory=stage.memory,
             shm_size=stage.shm_size,
-            mounts=[(mount.source, mount.target) for mount in stage.mounts],
+            mounts=mounts_of(self.target, self.engine, stage),
+            read_only=stage.read_only,
             gpus=self.gpus,
         )
 
@@ -57,3 +62,23 @@ class Subject:
     ) -> Finding:
         """Run a probe that answers as `probes.report.answer` does."""
         return judge(stage, self.ask(stage, name, request, inputs))
+
+
+def mounts_of(target: Target, engine: Engine, stage: BaseStage) -> list[tuple[str, str]]:
+    """Returns the stage's mounts as that engine takes them. A missing source never becomes an empty one."""
+    return [(_source(target, engine, stage, mount), mount.target) for mount in stage.mounts]
+
+
+def _source(target: Target, engine: Engine, stage: BaseStage, mount: Mount) -> str:
+    named = f"{target.described_in}: the stage '{stage.name}' mounts {mount.source}"
+    if path := host_path(target, mount):
+        # Docker refuses a path that its host lacks. Podman would make it.
+        if engine.is_podman and containers.shares_files(engine) and not os.path.exists(path):
+            raise Unavailable(f"{named}, which does not exist", remedy="Put it there, or correct `source`.")
+        return mount.source if os.path.isabs(mount.source) else os.path.realpath(path)
+    if not containers.has_volume(engine, mount.source):
+        raise BadInput(
+            f"{named}, which is neither in the repository nor a volume of the engine at {engine.host}",
+            remedy="Correct `source`, add that folder to the repository, or create and fill that volume.",
+        )
+    return mount.source

@@ -5,6 +5,7 @@ crashed, or a Python that is none, leaves no answer at all.
 """
 
 import importlib
+import io
 import json
 import os
 import sys
@@ -13,6 +14,9 @@ import sys
 def main() -> None:
     # The engine reads the two streams apart, and could log a final error long before the output that led to it.
     os.dup2(1, 2)
+    # A name or a message from the image may hold what its encoding cannot write, such as a lone surrogate.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     folder = os.path.dirname(os.path.abspath(__file__))
     sys.path.insert(0, folder)
     probe = importlib.import_module(sys.argv[1])

@@ -1,10 +1,16 @@
 """`check: host`."""
 
+import signal
+
 from imagegate.config.stages import HostStage
 from imagegate.errors import Unavailable
 from imagegate.host import process
 from imagegate.verify.evidence import Finding
+from imagegate.verify.probes.report import COULD_NOT_RUN
 from imagegate.verify.subject import Subject
+
+# The second is how a shell, or `docker run`, reports a kill for memory.
+_NO_ANSWER = (COULD_NOT_RUN, 128 + signal.SIGKILL)
 
 
 def run(stage: HostStage, subject: Subject) -> Finding:
@@ -14,11 +20,11 @@ def run(stage: HostStage, subject: Subject) -> Finding:
     try:
         result = process.run(argv, cwd=subject.target.repository.root, env=env, timeout=stage.timeout)
     except Unavailable as error:
-        return Finding(result="not-run", summary=error.problem)
+        return Finding(result="not-run", summary=error.problem, conclusive=False)
     ending = f"timed out after {stage.timeout:g} s" if result.timed_out else f"exited {result.status}"
     return Finding(
-        result="failed" if result.status else "passed",
+        result="failed" if result.status or result.timed_out else "passed",
         summary=f"{argv[0]} {ending}",
         log=result.output,
-        conclusive=result.status >= 0,
+        conclusive=result.status >= 0 and result.status not in _NO_ANSWER and not result.timed_out,
     )

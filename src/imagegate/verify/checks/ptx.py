@@ -28,7 +28,7 @@ def run(stage: PtxStage, subject: Subject) -> Finding:
     try:
         expected = expect(plans, target.pins.kernels, kernel_target(target, subject.engine), target.name)
     except Drift as error:
-        return Finding(result="failed", summary=str(error))
+        return Finding(result="failed", summary=str(error), conclusive=False)
     problems = [str(stale(expected.stale, target.name))] if expected.stale else []
     located = subject.locate([*(plan.library_path for plan in plans), *stage.libraries])
     places = {path: found.places[0].path for path, found in located.items()}
@@ -38,11 +38,14 @@ def run(stage: PtxStage, subject: Subject) -> Finding:
             problems.append(f"the kernel {plan.name} is ABSENT: the image has no {plan.library_path}")
         else:
             problems += _kernel_problems(stage, library, plan, expected, log)
-    problems += _binding_problems(stage, subject, plans)
     for path in stage.libraries:
         problems += _library_problems(stage, subject.files, path, places[path])
+    binding = _binding_failure(stage, subject, plans)
+    if binding and not problems:
+        return binding
     if problems:
-        return Finding(result="failed", summary="\n".join(problems), log="\n".join(log))
+        summary = "\n".join([*problems, binding.summary] if binding else problems)
+        return Finding(result="failed", summary=summary, log="\n".join(log))
     return Finding(result="passed", summary=_summary(stage, plans, expected), log="\n".join(log))
 
 
@@ -64,7 +67,7 @@ def _kernel_problems(
     yield from (f"{path}: {problem}" for problem in unsuited)
 
 
-def _binding_problems(stage: PtxStage, subject: Subject, plans: Sequence[Plan]) -> list[str]:
+def _binding_failure(stage: PtxStage, subject: Subject, plans: Sequence[Plan]) -> Finding | None:
     """The binding picks the library and, without one, compiles the source that shipped. So both count."""
     files = [
         {"path": path, "sha256": sha256(data), "before": None, "locations": ()}
@@ -72,7 +75,7 @@ def _binding_problems(stage: PtxStage, subject: Subject, plans: Sequence[Plan]) 
         for path, data in plan.shipped_text().items()
     ]
     finding = subject.probe(stage, "files", {"files": files, "needs": ()}) if files else None
-    return [finding.summary] if finding and finding.result != "passed" else []
+    return finding if finding and finding.result != "passed" else None
 
 
 def _named(codes: Sequence[Code], plan: Plan) -> Sequence[Code]:

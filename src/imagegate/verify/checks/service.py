@@ -1,16 +1,18 @@
 """`check: service`."""
 
 import signal
+from collections.abc import Iterable
 from dataclasses import replace
 
 from msgspec import structs
 
 from imagegate.config.stages import ServiceStage
 from imagegate.engine import containers
-from imagegate.engine.containers import Container, Finished, Job
+from imagegate.engine.containers import HOST_ADDRESS, Container, Finished, Job
 from imagegate.image.probing import run_probe
-from imagegate.verify.evidence import Finding
+from imagegate.verify.evidence import Finding, Measurement
 from imagegate.verify.findings import abnormal_end, judge
+from imagegate.verify.probes.service import THROUGHPUT
 from imagegate.verify.subject import PROBES, Subject
 
 # So that the client can still say what it was waiting for when the stage's time ran out.
@@ -23,11 +25,14 @@ def run(stage: ServiceStage, subject: Subject) -> Finding:
         if refusal := server.start():
             return Finding(result="failed", summary=str(abnormal_end(stage, Finished(None, refusal))))
         finding = _exercise(stage, subject, server)
-        if finding.result == "passed":
-            problem = _stop(stage, server)
-            summary = problem or f"{finding.summary}; stopped on SIGTERM"
-            finding = structs.replace(finding, result="failed" if problem else "passed", summary=summary)
+        if finding.result == "passed" or missed_speed(finding.measurements):
+            finding = _with_stop(finding, _stop(stage, server))
         return structs.replace(finding, log=server.log() + finding.log)
+
+
+def missed_speed(measurements: Iterable[Measurement]) -> bool:
+    """Returns whether a service stage's measurements show a throughput below `min_requests_per_second`."""
+    return any(each.name == THROUGHPUT and not each.within_limits for each in measurements)
 
 
 def _exercise(stage: ServiceStage, subject: Subject, server: Container) -> Finding:
@@ -37,6 +42,8 @@ def _exercise(stage: ServiceStage, subject: Subject, server: Container) -> Findi
         "requests": stage.requests,
         "floor": stage.min_requests_per_second,
         "timeout": stage.timeout,
+        "own_address": HOST_ADDRESS,
+        "accepts": stage.accepts,
     }
     client = Job(
         subject.image, None, timeout=stage.timeout + _CLIENT_GRACE_SECONDS, network=f"container:{server.id}"
@@ -47,15 +54,39 @@ def _exercise(stage: ServiceStage, subject: Subject, server: Container) -> Findi
     )
     state = server.state()
     if state["Running"]:
-        return judge(stage, asked)
-    ended = Finished(state["ExitCode"], "", out_of_memory=bool(state.get("OOMKilled")))
-    summary = abnormal_end(stage, ended) or f"the entry point exited {ended.status} before it was asked to"
-    return Finding(result="failed", summary=summary)
+        finding = judge(stage, asked)
+        # A worker that was killed for memory leaves the server up, and its answers wrong.
+        if finding.result == "passed" or not state.get("OOMKilled"):
+            return finding
+    return _killed(stage, server) or Finding(
+        result="failed", summary=f"the entry point exited {state['ExitCode']} before it was asked to"
+    )
 
 
-def _stop(stage: ServiceStage, server: Container) -> str | None:
+def _stop(stage: ServiceStage, server: Container) -> Finding | None:
+    """The failure, unless the server stops cleanly."""
     server.signal("SIGTERM")
     if not server.wait(stage.stop_timeout):
-        return f"still running {stage.stop_timeout} s after SIGTERM; as process 1 it needs a handler for it"
-    status = server.state()["ExitCode"]
-    return None if status in _CLEAN_STOPS else f"exited {status} on SIGTERM"
+        summary = (
+            f"still running {stage.stop_timeout} s after SIGTERM; as process 1 it needs a handler for it"
+        )
+        return Finding(result="failed", summary=summary, conclusive=False, proof=True)
+    if (status := server.state()["ExitCode"]) in _CLEAN_STOPS:
+        return None
+    return _killed(stage, server) or Finding(result="failed", summary=f"exited {status} on SIGTERM")
+
+
+def _killed(stage: ServiceStage, server: Container) -> Finding | None:
+    state = server.state()
+    problem = abnormal_end(stage, Finished(state["ExitCode"], "", out_of_memory=bool(state.get("OOMKilled"))))
+    return Finding(result="failed", summary=problem, conclusive=False) if problem else None
+
+
+def _with_stop(finding: Finding, failure: Finding | None) -> Finding:
+    passed = finding.result == "passed"
+    if failure is None:
+        return (
+            structs.replace(finding, summary=f"{finding.summary}; stopped on SIGTERM") if passed else finding
+        )
+    summary = failure.summary if passed else f"{finding.summary}\n{failure.summary}"
+    return structs.replace(failure, summary=summary, measurements=finding.measurements, log=finding.log)

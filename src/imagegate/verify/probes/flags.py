@@ -5,7 +5,7 @@ import os
 from functools import partial
 from typing import Any
 
-from imagegate.verify.probes.isolation import described, isolated
+from imagegate.verify.probes.isolation import conclusive, described, isolated
 from imagegate.verify.probes.modules import Loader
 from imagegate.verify.probes.report import Answer, answer
 
@@ -15,7 +15,8 @@ def run(request: dict[str, Any]) -> Answer:
     loader.share_torch()
     read = isolated(partial(_read, loader, request["parser"], request["flags"]), loader.seconds)
     if read.failure:
-        return answer("", [f"the parser {request['parser']} could not be used: {read.failure}"])
+        problems = [f"the parser {request['parser']} could not be used: {read.failure}"]
+        return answer("", problems, conclusive=conclusive(problems))
     problems = []
     for flag, value in read.value.items():
         if isinstance(value, str):
@@ -29,7 +30,8 @@ def run(request: dict[str, Any]) -> Answer:
         problems += [f"{state}, and {module['name']} {problem}" for problem in failed[module["name"]]]
     on = sum(value is True for value in read.value.values())
     set_here = sum(flag in os.environ for flag in read.value)
-    return answer(f"{on} of {len(read.value)} flags are on; the environment sets {set_here}", problems)
+    summary = f"{on} of {len(read.value)} flags are on; the environment sets {set_here}"
+    return answer(summary, problems, conclusive=conclusive(problems))
 
 
 def _read(loader: Loader, parser: str, defaults: dict[str, bool]) -> dict[str, bool | str]:

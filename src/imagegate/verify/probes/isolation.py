@@ -3,14 +3,17 @@
 import json
 import mmap
 import os
+import re
 import signal
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 _LARGEST_REPLY = 16 << 20
+# The ends of the failures that are the clock's or the memory's, as `isolated` words them.
+_CUT_SHORT = re.compile(r": (it hung for \d+ s|the process was killed by signal 9 \(\w+\))$")
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,11 @@ def isolated(function: Callable[[], Any], seconds: int = 0) -> Outcome:
     if status or reply is None:
         return Outcome(failure=f"the process exited with status {status}")
     return Outcome(**json.loads(reply))
+
+
+def conclusive(problems: Iterable[str]) -> bool:
+    """Returns whether any of these problems is more than a hang or a kill for memory."""
+    return not all(_CUT_SHORT.search(problem) for problem in problems)
 
 
 def described(error: BaseException) -> str:

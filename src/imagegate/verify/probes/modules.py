@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 from imagegate.image.probes import locate
-from imagegate.verify.probes.isolation import described, isolated
+from imagegate.verify.probes.isolation import conclusive, described, isolated
 from imagegate.verify.probes.report import Answer, answer
 
 Declared = dict[str, Any]
@@ -35,9 +35,9 @@ def run(request: dict[str, Any]) -> Answer:
             problems += found
     loaded = counted(len(libraries) - len(absent), "library", "libraries")
     summary = f"{counted(len(modules), 'module', 'modules')} and {loaded} load"
-    return answer(
-        f"{summary}; optional, and not usable: {', '.join(absent)}" if absent else summary, problems
-    )
+    if absent:
+        summary += f"; optional, and not usable: {', '.join(absent)}"
+    return answer(summary, problems, conclusive=conclusive(problems))
 
 
 @dataclass(frozen=True)

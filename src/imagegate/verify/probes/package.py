@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from imagegate.verify.probes.inventory import package_files
-from imagegate.verify.probes.isolation import isolated
+from imagegate.verify.probes.isolation import conclusive, isolated
 from imagegate.verify.probes.modules import Loader, counted, public_functions
 from imagegate.verify.probes.report import Answer, answer
 
@@ -16,20 +16,26 @@ def run(request: dict[str, Any]) -> Answer:
     loader.share_torch()
     top = isolated(partial(_describe, loader, package), loader.seconds)
     if top.failure:
-        return answer("", [f"{package} does not import: {top.failure}"])
+        problems = [f"{package} does not import: {top.failure}"]
+        return answer("", problems, conclusive=conclusive(problems))
     version = top.value["version"] or _installed_version(package)
     print(f"{package} {version}, from {top.value['path']}")
-    functions, problems, absent = list(top.value["functions"]), [], []
+    functions, problems, absent, unfinished = list(top.value["functions"]), [], [], []
     for name in [*request["submodules"], *request["optional_submodules"]]:
         found = isolated(partial(_describe, loader, f"{package}.{name}"), loader.seconds)
         print(f"{package}.{name}: {found.failure or str(len(found.value['functions'])) + ' functions'}")
+        if found.failure and not conclusive([f"{name}: {found.failure}"]):
+            unfinished.append(f"{name}.")
         if not found.failure:
             functions += [f"{name}.{function}" for function in found.value["functions"]]
         elif name in request["submodules"]:
             problems.append(f"{package}.{name} does not import: {found.failure}")
         else:
             absent.append(name)
-    problems += [f"{package} lacks {name}" for name in request["functions"] if name not in functions]
+    lacking = [name for name in request["functions"] if name not in functions]
+    # What a submodule holds is not known if its import was cut short.
+    said_no = conclusive(problems) or any(not name.startswith(tuple(unfinished)) for name in lacking)
+    problems += [f"{package} lacks {name}" for name in lacking]
     counts = []
     for title, words in request["groups"].items():
         members = [
@@ -40,7 +46,7 @@ def run(request: dict[str, Any]) -> Answer:
     summary = f"{package} {version} has {counted(len(functions), 'function', 'functions')}"
     if absent:
         summary += f", and no {' or '.join(absent)}"
-    return answer(summary, problems, counts, libraries=package_files(package))
+    return answer(summary, problems, counts, conclusive=said_no, libraries=package_files(package))
 
 
 def _describe(loader: Loader, name: str) -> dict[str, Any]:

@@ -5,6 +5,9 @@ from typing import Any
 
 Answer = dict[str, Any]
 
+# The exit status by which a script or a host command says that it reached no verdict.
+COULD_NOT_RUN = 2
+
 
 def answer(
     summary: str, problems: Sequence[str] = (), measurements: Sequence[Any] = (), **more: Any
