@@ -2,6 +2,8 @@
 
 In a terminal, running steps show as live lines. Elsewhere they print plain lines, repeated while a step
 is slow, and folded where the CI system can fold.
+
+Whatever is printed here stays text: no caller's words reach a terminal as an escape, or a CI system as a command.
 """
 
 import os
@@ -9,9 +11,11 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TextIO
+
+from imagegate.errors import OutputLost
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -23,6 +27,16 @@ _HEARTBEAT_SECONDS = 10.0
 _ROOM_FOR_PROGRESS = 32
 _COLOURS = {"red": 31, "green": 32, "yellow": 33, "dim": 2, "bold": 1}
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+# Controls, what reorders or breaks a line, and what UTF-8 cannot write. A diff keeps its CRLF and its form feeds.
+_STEERS = re.compile(r"[\0-\x08\x0b\x0e-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]|\r(?!\n)")
+# GitHub's `::name::` counts after any white space. Without a runner in sight, `::std::size_t` in a diff is left alone.
+_LINE_START = r"(?m)(?:^|(?<=\f))[^\S\n\f]*"
+_ANY_COMMAND = re.compile(rf"{_LINE_START}(?=::)")
+_KNOWN_COMMAND = re.compile(
+    rf"{_LINE_START}(?=::(?i:debug|echo|error|notice|warning|(?:end)?group|\w+-[\w-]+)(?:::| ))"
+)
+# These count anywhere in a line: GitHub's older `##[`, Azure's `##vso[` and TeamCity's `##teamcity[`.
+_INLINE_COMMAND = re.compile(r"##(?=(?i:vso|teamcity)?\[)")
 
 _lock = threading.RLock()
 _live: "Progress | None" = None
@@ -40,13 +54,39 @@ def stdout_is_reserved() -> bool:
 
 
 def say(text: str = "", colour: str | None = None) -> None:
-    """Print a command's result."""
-    _write(sys.stderr if _stdout_is_reserved else sys.stdout, text, colour)
+    """Print a command's result. Raises OutputLost if standard output does not take it."""
+    if _stdout_is_reserved:
+        note(text, colour)
+        return
+    with _standard_output() as stream:
+        _write(stream, inert(text), colour)
+
+
+def say_bytes(pieces: Iterable[bytes]) -> None:
+    """Write a result that is for another program, unchanged. Raises OutputLost as `say` does."""
+    with _standard_output() as stream:
+        # A caller's StringIO takes only text.
+        if hasattr(stream, "buffer"):
+            stream.buffer.writelines(pieces)
+        else:
+            stream.writelines(piece.decode() for piece in pieces)
+        stream.flush()
+
+
+def say_json(encoded: bytes) -> None:
+    """Print one line of JSON with the same value, in which nothing steers a terminal or a CI system."""
+    text = _STEERS.sub(lambda found: f"\\u{ord(found[0]):04x}", encoded.decode())
+    say_bytes([_INLINE_COMMAND.sub(r"#\\u0023", text).encode(), b"\n"])
+
+
+def check_stdout() -> None:
+    """Raises OutputLost if standard output is closed, or does not take what waits to be written to it."""
+    say_bytes([])
 
 
 def note(text: str, colour: str | None = None) -> None:
     """Print progress, or a fact that the user should see on the way."""
-    _write(sys.stderr, text, colour)
+    _note_as_it_is(inert(text), colour)
 
 
 def warn(text: str) -> None:
@@ -54,7 +94,7 @@ def warn(text: str) -> None:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    cells = [list(header), *([str(cell) for cell in row] for row in rows)]
+    cells = [list(header), *([inert(str(cell)).replace("\n", " ") for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for number, row in enumerate(cells):
         line = "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True))
@@ -76,25 +116,35 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c in "\n\t" else c.encode("unicode_escape").decode() for c in text)
 
 
+def inert(text: str) -> str:
+    """Returns the text with a visible mark in whatever a terminal or a CI system would act on."""
+    text = _STEERS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    commands = _ANY_COMMAND if os.environ.get("GITHUB_ACTIONS") else _KNOWN_COMMAND
+    return _INLINE_COMMAND.sub("## ", commands.sub(r"\g<0>\\", text))
+
+
+def without_escapes(text: str) -> str:
+    """Returns a program's output without the sequences that colour it or move the cursor."""
+    return _ESCAPE_SEQUENCE.sub("", text)
+
+
 def plain_log(text: str) -> str:
     """A program's output without its colours, and with each redrawing of a line on a line of its own."""
-    return printable(re.sub(r"\r+\n?", "\n", _ESCAPE_SEQUENCE.sub("", text)))
+    return printable(re.sub(r"\r+\n?", "\n", without_escapes(text)))
 
 
 def folded(title: str, text: str) -> None:
     """Print a log that GitHub Actions and GitLab show collapsed."""
-    # The margin keeps a line of the log from being read as a command to the CI system.
-    body = "\n".join(f"  | {line}" for line in plain_log(text).splitlines())
+    title = inert(" ".join(title.split()))
+    body = inert("\n".join(f"  | {line}" for line in plain_log(text).splitlines()))
     if os.environ.get("GITHUB_ACTIONS"):
-        # GitHub's older form of a command counts anywhere in a line.
-        body = body.replace("##[", "## [")
-        note(f"::group::{title}\n{body}\n::endgroup::")
+        _note_as_it_is(f"::group::{title}\n{body}\n::endgroup::")
     elif os.environ.get("GITLAB_CI"):
         mark = f"{int(time.time())}:log{time.monotonic_ns()}"
-        note(f"\x1b[0Ksection_start:{mark}[collapsed=true]\r\x1b[0K{title}\n{body}")
-        note(f"\x1b[0Ksection_end:{mark}\r\x1b[0K")
+        _note_as_it_is(f"\x1b[0Ksection_start:{mark}[collapsed=true]\r\x1b[0K{title}\n{body}")
+        _note_as_it_is(f"\x1b[0Ksection_end:{mark}\r\x1b[0K")
     else:
-        note(f"{title}\n{body}")
+        _note_as_it_is(f"{title}\n{body}")
 
 
 class Step:
@@ -151,7 +201,7 @@ def _show_live(current: Step, finished: threading.Event) -> None:
     current.shown = True
     with _lock:
         live = _live = _live or _start_live_display()
-        line = live.add_task(current.title, detail="")
+        line = live.add_task(inert(current.title), detail="")
     while not finished.wait(0.2):
         live.update(line, detail=current.brief)
     with _lock:
@@ -184,8 +234,34 @@ def _start_live_display() -> "Progress":
     return live
 
 
-def _is_terminal(stream: TextIO) -> bool:
-    return stream.isatty() and os.environ.get("TERM") != "dumb" and not os.environ.get("CI")
+def _is_terminal(stream: TextIO | None) -> bool:
+    return bool(stream and stream.isatty()) and os.environ.get("TERM") != "dumb" and not os.environ.get("CI")
+
+
+@contextmanager
+def _standard_output() -> Iterator[TextIO]:
+    if sys.stdout is None:
+        raise OutputLost("it is closed")
+    try:
+        yield sys.stdout
+    except OSError as error:
+        _discard(sys.stdout)
+        raise OutputLost(str(error.strerror), reader_left=isinstance(error, BrokenPipeError)) from error
+
+
+def _note_as_it_is(text: str, colour: str | None = None) -> None:
+    """Progress that cannot be shown is no reason to stop the work, or to change its exit status."""
+    try:
+        if sys.stderr is not None:
+            _write(sys.stderr, text, colour)
+    except OSError:
+        _discard(sys.stderr)
+
+
+def _discard(stream: TextIO) -> None:
+    """Python would try the unwritten bytes again as it exits, complain, and change the exit status."""
+    with suppress(OSError), open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def _write(stream: TextIO, text: str, colour: str | None) -> None:

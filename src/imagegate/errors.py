@@ -91,6 +91,16 @@ class Unavailable(ImagegateError):
     kind = "unavailable"
 
 
+class OutputLost(Unavailable):
+    """Standard output is full or closed, so a command's result reached nobody."""
+
+    def __init__(self, cause: str, *, reader_left: bool = False) -> None:
+        super().__init__(
+            f"cannot write to standard output ({cause}); send it elsewhere, and run the command again"
+        )
+        self.reader_left = reader_left
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that points from a misspelt name to the names that exist."""
     names = sorted(known)

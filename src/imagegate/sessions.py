@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 import nox
 
+from imagegate import console
 from imagegate.config.repository import Repository
 from imagegate.errors import ImagegateError
 
@@ -48,7 +49,7 @@ def register() -> None:
     try:
         repository = Repository.find()
     except ImagegateError as error:
-        sys.exit(str(error))
+        sys.exit(console.inert(str(error)))
     names = repository.variant_names()
     # Nox would skip a session that has no parameters, and exit 0. These fail, and say what to do.
     variants = [name for name in names if repository.pins_path(name).exists()] or names or [""]

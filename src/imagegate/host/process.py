@@ -1,24 +1,28 @@
 """Running other programs: by argv, and so that none outlives an interrupted command."""
 
 import contextlib
+import io
 import os
 import shutil
 import signal
 import subprocess
 import threading
-from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from imagegate.errors import Unavailable
 
 _KEPT_LINES = 2000
+_KEPT_BYTES = 1 << 20
+_BLOCK = 1 << 16
+# A longer line reaches `on_line` in pieces. One line can be a command's whole JSON object.
+_LONGEST_LINE = 32 << 20
 _GRACE_SECONDS = 5
 # Debian puts daemons here, and leaves them off an ordinary user's PATH.
 _SYSTEM_FOLDERS = ("/usr/sbin", "/sbin")
 
-_running: set["subprocess.Popen[str]"] = set()
+_running: set["subprocess.Popen[bytes]"] = set()
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,10 @@ def run(
     timeout: float | None = None,
     on_line: Callable[[str], None] | None = None,
 ) -> Completed:
-    """Run `argv` to its end, with `env` added to the environment. The caller judges the status."""
+    """Run `argv` to its end, with `env` added to the environment. The caller judges the status.
+
+    Only the end of the output is kept, so memory stays flat however much it prints.
+    """
     try:
         child = subprocess.Popen(
             argv,
@@ -62,8 +69,6 @@ def run(
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
             start_new_session=True,
         )
     except OSError as error:
@@ -77,16 +82,17 @@ def run(
         _signal_group(child, signal.SIGKILL)
 
     timer = threading.Timer(timeout or 0, expire)
-    lines: deque[str] = deque(maxlen=_KEPT_LINES)
+    end = bytearray()
     _running.add(child)
     with child:
         try:
             if timeout:
                 timer.start()
-            for line in child.stdout or ():
-                lines.append(line)
-                if on_line and line.strip():
-                    on_line(line.strip())
+            for piece in _pieces(child, by_line=on_line is not None):
+                end += piece
+                del end[:-_KEPT_BYTES]
+                if on_line and (line := piece.decode(errors="replace").strip()):
+                    on_line(line)
             child.wait()
         except BaseException:
             _stop(child)
@@ -94,7 +100,24 @@ def run(
         finally:
             timer.cancel()
             _running.discard(child)
-    return Completed(child.returncode, "".join(lines), expired.is_set())
+    lines = io.StringIO(end.decode(errors="replace"), newline=None).readlines()
+    return Completed(child.returncode, "".join(lines[-_KEPT_LINES:]), expired.is_set())
+
+
+def _pieces(child: "subprocess.Popen[bytes]", by_line: bool) -> Iterator[bytes]:
+    """The child's output as it comes. A carriage return ends a line, since progress is drawn with it."""
+    assert child.stdout
+    unfinished = bytearray()
+    while block := os.read(child.stdout.fileno(), _BLOCK):
+        if not by_line:
+            yield block
+            continue
+        for part in block.splitlines(keepends=True):
+            unfinished += part
+            if part.endswith((b"\n", b"\r")) or len(unfinished) > _LONGEST_LINE:
+                yield bytes(unfinished)
+                unfinished.clear()
+    yield bytes(unfinished)
 
 
 def interrupt_all() -> None:
@@ -103,7 +126,7 @@ def interrupt_all() -> None:
         _signal_group(child, signal.SIGTERM)
 
 
-def _stop(child: "subprocess.Popen[str]") -> None:
+def _stop(child: "subprocess.Popen[bytes]") -> None:
     _signal_group(child, signal.SIGTERM)
     try:
         child.wait(_GRACE_SECONDS)
@@ -111,6 +134,6 @@ def _stop(child: "subprocess.Popen[str]") -> None:
         _signal_group(child, signal.SIGKILL)
 
 
-def _signal_group(child: "subprocess.Popen[str]", number: int) -> None:
+def _signal_group(child: "subprocess.Popen[bytes]", number: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(child.pid, number)

@@ -47,7 +47,9 @@ def _add_case(suite: Element, variant: str, stage: StageResult) -> None:
         message = plain_log(stage.note or stage.summary).partition("\n")[0]
         outcome = SubElement(case, element, message=f"{stage.state}: {message}")
         outcome.text = account
-    SubElement(case, "system-out").text = "\n\n".join(filter(None, [account, plain_log(stage.log)]))
+    output = "\n\n".join(filter(None, [account, plain_log(stage.log)]))
+    # GitLab and Jenkins would publish the file that such a line names.
+    SubElement(case, "system-out").text = output.replace("[[ATTACHMENT|", "[[ ATTACHMENT|")
 
 
 def _seconds(stage: StageResult) -> float:

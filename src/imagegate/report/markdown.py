@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from imagegate.console import plain_log
+from imagegate.console import inert, plain_log
 from imagegate.release.records import short, shown_time
 from imagegate.report import wording
 from imagegate.report.overview import Overview
@@ -105,7 +105,8 @@ def _text(text: str) -> str:
 
 
 def _fenced(text: str) -> str:
-    text = plain_log(text)
+    # A job may also print the report into its log.
+    text = inert(plain_log(text))
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}text\n{text}\n{fence}"
 

@@ -60,7 +60,8 @@ def command(
                 from imagegate.tasks.program import main
 
                 main(["imagegate", "--help", task.name])
-            _execute(body, {**flags, "dry": dry} if "dry" in own else flags, as_json)
+            with output_checked():
+                _execute(body, {**flags, "dry": dry} if "dry" in own else flags, as_json)
 
         keyword = inspect.Parameter.POSITIONAL_OR_KEYWORD
         parameters = [inspect.Parameter("context", keyword)]
@@ -102,9 +103,26 @@ def listed(values: Sequence[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(item.strip() for value in values for item in value.split(",") if item.strip()))
 
 
+@contextmanager
+def output_checked() -> Iterator[None]:
+    """Ends the program with one line if standard output is closed, or does not take what the block prints."""
+    from imagegate import console
+    from imagegate.errors import OutputLost
+
+    try:
+        console.check_stdout()
+        try:
+            yield
+        finally:
+            console.check_stdout()
+    except OutputLost as error:
+        console.note(str(error), "red")
+        raise SystemExit(128 + signal.SIGPIPE if error.reader_left else error.status) from None
+
+
 def _execute(body: Body, flags: Mapping[str, Any], as_json: bool) -> None:
     from imagegate import console
-    from imagegate.errors import BadInput, ImagegateError, Unavailable
+    from imagegate.errors import BadInput, ImagegateError, OutputLost, Unavailable
 
     def stop(error: ImagegateError, status: int | None = None) -> NoReturn:
         console.note(str(error), "red")
@@ -123,13 +141,16 @@ def _execute(body: Body, flags: Mapping[str, Any], as_json: bool) -> None:
     try:
         with _signals_as_exceptions():
             fields = body(**flags)
+    except OutputLost:
+        raise
     except ImagegateError as error:
         stop(error)
     except Interrupted as signalled:
         stop(Unavailable("interrupted", remedy="Run the command again to finish it."), 128 + signalled.number)
-    except BrokenPipeError:
-        raise SystemExit(128 + signal.SIGPIPE) from None
+    except BrokenPipeError as error:
+        raise OutputLost(str(error.strerror), reader_left=True) from error
     except OSError as error:
+        console.check_stdout()
         where = f"{error.filename}: " if error.filename else ""
         problem = f"{where}{error.strerror or error}"
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -161,10 +182,15 @@ def _signals_as_exceptions() -> Iterator[None]:
 def _print_json(fields: Fields) -> None:
     import msgspec
 
-    line = msgspec.json.encode(fields, enc_hook=str) + b"\n"
-    # As bytes, since JSON is UTF-8 in any locale. A caller's StringIO takes only text.
-    if hasattr(sys.stdout, "buffer"):
-        sys.stdout.buffer.write(line)
-    else:
-        sys.stdout.write(line.decode())
-    sys.stdout.flush()
+    from imagegate import console
+
+    # msgspec would refuse a lone surrogate, as in a file's name that is not UTF-8.
+    console.say_json(msgspec.json.encode(_encodable(msgspec.to_builtins(fields, enc_hook=str))))
+
+
+def _encodable(value: object) -> object:
+    if isinstance(value, dict):
+        return {_encodable(key): _encodable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_encodable(item) for item in value]
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value

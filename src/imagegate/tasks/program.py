@@ -1,5 +1,6 @@
 """The `imagegate` command: the same tasks as `invoke`, in any folder."""
 
+import io
 import sys
 from typing import NoReturn
 
@@ -11,10 +12,16 @@ import imagegate
 
 def main(argv: list[str] | None = None) -> NoReturn:
     from imagegate.tasks import namespace
+    from imagegate.tasks.command import output_checked
 
     # Invoke copies the parser of every task twice, so it is given only those that the line could mean.
     words, tasks = (argv or sys.argv)[1:], namespace.tasks
     named = [tasks[word] for word in dict.fromkeys(words) if word in tasks]
     chosen = Collection(*named) if words and words[0] in tasks else namespace
-    Program(name="imagegate", binary="imagegate", version=imagegate.__version__, namespace=chosen).run(argv)
+    program = Program(name="imagegate", binary="imagegate", version=imagegate.__version__, namespace=chosen)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Invoke prints the help itself. Held back until the end, a failure to write it is ours to report.
+        sys.stdout.reconfigure(write_through=False)
+    with output_checked():
+        program.run(argv)
     raise SystemExit(0)
