@@ -13,7 +13,8 @@ from pathlib import Path
 from imagegate import console
 from imagegate.engine.client import Engine, Image
 from imagegate.errors import BadInput, Unavailable
-from imagegate.host import process
+from imagegate.host import process, secret_values
+from imagegate.host.mask import Mask
 from imagegate.reference import Reference
 
 UNFINISHED = "localhost/imagegate/unfinished"
@@ -52,22 +53,18 @@ def build(
     """Build `context`, and tag the result as `name` says."""
     # Under a name that nothing had before, a builder that loads nothing cannot pass off an older image.
     fresh = Reference.parse(f"{UNFINISHED}:{secrets.token_hex(6)}")
-    hidden = _secret_values(options)
+    _require_secrets(options)
+    secret_values.remember(options.secrets)
     argv = [*_command(engine, fresh, options), *_common_flags(engine, options), str(context)]
     env = {**engine.cli_env, "DOCKER_BUILDKIT": "1", "BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}
-
-    def masked(line: str) -> str:
-        for value in hidden:
-            line = line.replace(value, "***")
-        return line
-
+    masked = Mask(options.secrets.values())
     with console.step(title) as step:
         result = process.run(argv, env=env, on_line=lambda line: setattr(step, "detail", masked(line)))
     if result.status:
         ours = _DOCKERFILE_AT_FAULT.search(result.output) and "no space left" not in result.output.lower()
         raise (BadInput if ours else Unavailable)(
             f"{title[0].lower()}{title[1:]} failed",
-            details=[masked(line) for line in result.tail(25)],
+            details=masked(result.output).strip().splitlines()[-25:],
             remedy="Mend the template or recipe step shown above, and run the command again."
             if ours
             else "`imagegate doctor` checks the engine and its builder.",
@@ -149,14 +146,10 @@ def _common_flags(engine: Engine, options: Options) -> list[str]:
     ]
 
 
-def _secret_values(options: Options) -> list[str]:
+def _require_secrets(options: Options) -> None:
     for name, variable in options.secrets.items():
         if not os.environ.get(variable):
             raise BadInput(
                 f"the secret '{name}' comes from the variable {variable}, which is not set",
                 remedy=f"Export {variable}, and run the command again.",
             )
-    lines = (
-        line.strip() for variable in options.secrets.values() for line in os.environ[variable].splitlines()
-    )
-    return [line for line in lines if line]

@@ -118,6 +118,11 @@ class Engine:
             command=tuple(config.get("Cmd") or ()),
         )
 
+    def history(self, image: Image) -> list[str]:
+        """Returns the text that each step of the build left in the image, newest first."""
+        with self.doing(f"read the history of {image.short_id}"):
+            return [f"{step['CreatedBy']}\n{step['Comment']}" for step in self.api.history(image.id)]
+
     def tag(self, image: Image, name: Reference) -> None:
         with self.doing(f"tag {name}"):
             self.api.tag(image.id, name.repository, name.tag, force=True)

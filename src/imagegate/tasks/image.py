@@ -73,6 +73,7 @@ def build_image(
     from imagegate.engine.connect import connect
     from imagegate.image import build
     from imagegate.image.target import Target
+    from imagegate.verify.additions import largest_additions
 
     repository = Repository.find()
     target = Target.load(repository, repository.choose_variant(variant), listed(enable))
@@ -96,6 +97,11 @@ def build_image(
 
         console.note(f"Two clean builds gave one image: {reproducible.check_reproducible(target, engine)}")
         fields["reproducible"] = True
+    if largest := largest_additions(built):
+        console.note("The largest things that it adds to its base:")
+        for addition in largest:
+            console.note(f"{console.size(addition.bytes):>10}  {addition.path}")
+    fields["largest"] = largest
     if engine.private:
         console.note(f"The image is in imagegate's private engine: export DOCKER_HOST={engine.host}", "dim")
     console.say(str(built.reference))

@@ -1,16 +1,43 @@
 """Taking secrets out of what a stage reports, before it is shown, stored or signed."""
 
-import os
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from imagegate.host.mask import Mask
 from imagegate.image.target import Target
 from imagegate.verify.evidence import Finding
 
 
+def mask_for(target: Target) -> Mask:
+    """Returns the mask for the variant's `secrets`, and for the credentials of this machine and its environment."""
+    return Mask(target.variant.secrets.values())
+
+
 def masked(finding: Finding, target: Target) -> Finding:
-    """Returns the finding with the value of each of the variant's `secrets` replaced by stars."""
-    summary, log = finding.summary, finding.log
-    for value in filter(None, map(os.environ.get, target.variant.secrets.values())):
-        summary, log = summary.replace(value, "***"), log.replace(value, "***")
-    return replace(finding, summary=summary, log=log)
+    """Returns the finding with stars for each secret in its summary, log, measurements and outputs."""
+    mask = mask_for(target)
+    return replace(
+        finding,
+        summary=mask(finding.summary),
+        log=mask(finding.log),
+        measurements=tuple(
+            replace(
+                measurement,
+                name=mask(measurement.name),
+                unit=mask(measurement.unit),
+                value=mask(measurement.value) if isinstance(measurement.value, str) else measurement.value,
+            )
+            for measurement in finding.measurements
+        ),
+        # Outputs are compared, so two that merely look like tokens must stay different.
+        outputs=_with_each_text(finding.outputs, mask.known_values),
+    )
+
+
+def _with_each_text(value: object, change: Callable[[str], str]) -> object:
+    if isinstance(value, dict):
+        return {_with_each_text(key, change): _with_each_text(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_each_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value

@@ -1,0 +1,75 @@
+"""Single layers of an image. The engine can only export an image whole, so this costs as much as its base."""
+
+import json
+import posixpath
+import shutil
+import tarfile
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+
+from imagegate import console
+from imagegate.engine.client import Engine, Image
+from imagegate.errors import Unavailable
+from imagegate.hashing import sha256
+from imagegate.host import storage
+
+_BLOCK = 1 << 20
+# For the headers of a layer's files, which the engine's sizes leave out.
+_SLACK = 16 << 20
+
+
+def exported_layers(
+    engine: Engine, image: Image, wanted: Collection[str], expected_size: int
+) -> Iterator[tuple[str, Path]]:
+    """Yields each wanted diff ID with a temporary tar file of that layer, which may be compressed.
+
+    An export says only at its end which member is which layer. Members far above `expected_size` are taken for the
+    base's and not kept; if that was wrong, the image is exported again.
+    """
+    with storage.scratch_directory() as folder:
+
+        def path_of(name: str) -> Path:
+            return folder / sha256(name.encode())
+
+        names = _export(engine, image, path_of, lambda member: member.size <= 2 * expected_size + _SLACK)
+        members = {layer: name for layer, name in zip(image.layers, names, strict=True) if layer in wanted}
+        if missing := {name for name in members.values() if not path_of(name).exists()}:
+            _export(engine, image, path_of, lambda member: member.name in missing)
+        yield from ((layer, path_of(name)) for layer, name in members.items())
+
+
+def _export(
+    engine: Engine, image: Image, path_of: Callable[[str], Path], keep: Callable[[tarfile.TarInfo], bool]
+) -> list[str]:
+    """Returns the names of the members that are the image's layers, bottom first."""
+    names: list[str] = []
+    links = {}
+    url = f"{engine.api.base_url}/v{engine.api.api_version}/images/{image.id}/get"
+    with (
+        engine.doing("export an image"),
+        console.step("Reading the layers that the template added") as step,
+        engine.api.get(url, stream=True, timeout=engine.api.timeout) as answer,
+    ):
+        answer.raise_for_status()
+        try:
+            with tarfile.open(fileobj=answer.raw, mode="r|", bufsize=_BLOCK) as archive:
+                for member in archive:
+                    step.progress(member.offset)
+                    # A layer that occurs twice is stored once.
+                    if member.issym():
+                        target = posixpath.join(posixpath.dirname(member.name), member.linkname)
+                        links[member.name] = posixpath.normpath(target)
+                    elif member.isfile() and (content := archive.extractfile(member)):
+                        if member.name == "manifest.json":
+                            names = json.load(content)[0]["Layers"]
+                        elif keep(member):
+                            with path_of(member.name).open("wb") as file:
+                                shutil.copyfileobj(content, file, _BLOCK)
+        except tarfile.ReadError:
+            names = []
+    if len(names) != len(image.layers):
+        raise Unavailable(
+            f"the engine's export of the image {image.short_id} is not whole",
+            remedy="Check the engine's free disk space, and run the command again.",
+        )
+    return [links.get(name, name) for name in names]
