@@ -12,9 +12,10 @@ from elftools.elf.elffile import ELFFile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from imagegate.binary import cxx_abi, elf, extension, loader_cache
+from imagegate.binary import cxx_abi, elf, extension
 from imagegate.binary.demangle import demangle
 from imagegate.binary.elf_layout import ElfError
+from imagegate.binary.probes import loader_cache
 from tests.support import native
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=600)

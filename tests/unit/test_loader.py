@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from imagegate.binary import loader_cache
 from imagegate.binary.loader import Process
+from imagegate.binary.probes import loader_cache
 from imagegate.binary.search import Search
 from imagegate.binary.tree import HostTree
 from imagegate.host.process import require_program

@@ -148,6 +148,32 @@ def test_fault_25_each_absent_module_and_name_is_named(workspace):
     assert probe(workspace, "heavy:LIMIT", *causes)[0] == expected
 
 
+@pytest.mark.parametrize(
+    ("text", "need", "is_met"),
+    [
+        ("try:\n import json\nexcept ImportError:\n import b", "b", True),
+        ("try:\n import json as j\nexcept ImportError:\n import b.c as j", "b.c:loads", True),
+        ("try:\n from heavy import LIMIT\nexcept Exception:\n from heavy import OLD", "heavy:OLD", True),
+        (
+            "try:\n from .parts import Layer\nexcept ImportError:\n from .old import Layer",
+            "heavy.old:Layer",
+            True,
+        ),
+        ("try:\n import a\nexcept:\n try:\n  import json\n except:\n  import b", "b", True),
+        ("def f():\n try:\n  import json\n except ImportError:\n  import b", "b", True),
+        ("try:\n import a\nexcept ImportError:\n import b", "b", False),
+        ("try:\n import json, a\nexcept ImportError:\n import b", "b", False),
+        ("try:\n from json import absent\nexcept ImportError:\n import b", "b", False),
+        ("try:\n import json\nexcept ImportError:\n import b\nimport b", "b", False),
+        ("try:\n import json\nexcept ImportError:\n pass\nelse:\n import b", "b", False),
+        ("try:\n work()\nexcept ValueError:\n import b", "b", False),
+    ],
+)
+def test_a_fallback_import_is_needed_only_where_the_first_choice_is_absent(workspace, text, need, is_met):
+    workspace.write({"heavy/new.py": text})
+    assert (probe(workspace, need, file="heavy/new.py")[0] == []) == is_met
+
+
 def test_fault_25_an_import_that_kills_the_process_is_no_pass(workspace):
     [problem], _ = probe(workspace, "crashing:name")
     assert "killed by signal 9" in problem

@@ -77,6 +77,8 @@ class Process:
     # A memo, by real path: libraries that bound some of its symbols, and the symbols that those left. Every
     # module brings torch's libraries, whose thousands of symbols need to be looked up only once.
     bindings: dict[str, tuple[frozenset[str], Sequence[Import]]] = field(default_factory=dict, compare=False)
+    # By real path, every library that this process, or one that came of it, has found.
+    ever_loaded: dict[str, Loaded] = field(default_factory=dict, compare=False)
 
     def start(self, program: str, preload: Sequence[str] = ()) -> Opened:
         """Run `program`, which is a real path. Raises `ElfError` if it is no ELF file."""
@@ -122,6 +124,7 @@ class _Load:
             if not found.elf.shared:
                 self._faults.append(Unloadable(requester, path, "is not a shared object"))
                 return None
+            self._before.ever_loaded.setdefault(real, found)
             for key in (real, "" if "$" in name else name, found.elf.soname):
                 if key:
                     self._loaded.setdefault(key, found)

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from imagegate.binary import loader_cache
 from imagegate.binary.elf import Elf
 from imagegate.binary.elf_layout import Machine
+from imagegate.binary.probes import loader_cache
 from imagegate.binary.tree import Tree
 
 _TOKEN = re.compile(r"\$(?:(ORIGIN|LIB|PLATFORM)(?!\w)|\{(ORIGIN|LIB|PLATFORM)\})")

@@ -1,6 +1,6 @@
 """Stages that judge an image's native libraries."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from msgspec import Meta
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -10,6 +10,8 @@ from imagegate.config.stages import BaseStage
 
 # A driver's interface is C, and such names do not start as mangled ones do.
 C_SYMBOLS = "[!_]*"
+# These must match the host's kernel module. The last is what auditwheel calls a copy that it bundles.
+DRIVERS = ("libcuda.so*", "libnvidia-ml.so*", "libcuda-*.so*")
 
 ModuleName = Annotated[str, shaped(r"^\w+(\.\w+)*$", "a module's dotted name, such as package.module")]
 _Text = Annotated[str, Meta(min_length=1)]
@@ -81,6 +83,12 @@ class _LibraryStage(_ModuleStage, frozen=True, kw_only=True):
 class LibrariesStage(_LibraryStage, frozen=True, kw_only=True, tag="libraries"):
     """Native code would load, judged from its files. Python itself and `LD_PRELOAD` are always judged."""
 
+    version: ClassVar[int] = 2
+
+    accepts: Annotated[
+        tuple[_Text, ...],
+        doc("Driver libraries, by name or path, that the variant means to load from the image."),
+    ] = ()
     packages: Annotated[tuple[ModuleName, ...], doc("Packages of which every library is judged.")] = ()
     manifests: Annotated[tuple[_Text | Checksums, ...], doc("Checksum lists that must hold.")] = ()
     driver: Annotated[tuple[_Text | DriverLibrary, ...], doc("Libraries that appear only at run time.")] = ()
@@ -105,6 +113,11 @@ class LibrariesStage(_LibraryStage, frozen=True, kw_only=True, tag="libraries"):
     @property
     def checksums(self) -> tuple[Checksums, ...]:
         return tuple(Checksums(path=each) if isinstance(each, str) else each for each in self.manifests)
+
+    @property
+    def driver_patterns(self) -> tuple[str, ...]:
+        """Returns shell patterns for the libraries that must come from the host: NVIDIA's, and the declared."""
+        return (*DRIVERS, *self.driver_symbols)
 
     @property
     def driver_symbols(self) -> dict[str, tuple[str, ...]]:

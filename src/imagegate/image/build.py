@@ -1,6 +1,6 @@
 """From a pinned variant to its image."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from imagegate import console
@@ -8,6 +8,7 @@ from imagegate.engine.client import Engine, Image
 from imagegate.engine.connect import find_running
 from imagegate.errors import Drift
 from imagegate.image.assembly import Assembly, assemble
+from imagegate.image.baseline import survey_base
 from imagegate.image.bases import find_base
 from imagegate.image.context import Context
 from imagegate.image.inputs import inputs_of
@@ -68,7 +69,8 @@ def render_context(target: Target, engine: Engine) -> tuple[Context, Patched]:
     check_pins(assembly.kernels, target.pins.kernels, target.name)
     patched = assembly.patched(target.overlays_on, pinned=True)
     _check_locations(assembly)
-    return assembly.context(patched, labels_of(target)), patched
+    labels = replace(labels_of(target), baseline=survey_base(engine, assembly.base.image, target.variant))
+    return assembly.context(patched, labels), patched
 
 
 @cache

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 PREFIX = "dev.imagegate."
+# containerd takes no label of more than 4096 bytes, so a longer text is written in parts.
+_LONGEST_VALUE = 4000
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class BuildLabels:
     diagnostic: tuple[str, ...] = ()
     # A control lacks these overlays on purpose, and is never a release.
     without: tuple[str, ...] = ()
+    # `baseline.survey_base`. Empty in controls, and in the first release's images.
+    baseline: str = ""
 
     @classmethod
     def read(cls, labels: Mapping[str, str]) -> "BuildLabels":
@@ -30,6 +34,7 @@ class BuildLabels:
         def names(name: str) -> tuple[str, ...]:
             return tuple(filter(None, text(name).split(",")))
 
+        count = min(int(text("baseline")), len(labels)) if text("baseline").isdecimal() else 0
         return cls(
             text("variant"),
             text("pins"),
@@ -38,10 +43,14 @@ class BuildLabels:
             text("stand-in") == "true",
             names("diagnostic"),
             names("without"),
+            "".join(text(f"baseline.{number}") for number in range(count)),
         )
 
     def written(self) -> dict[str, str]:
         """Every label is set, so that none is inherited from a base that imagegate built."""
+        parts = [
+            self.baseline[at : at + _LONGEST_VALUE] for at in range(0, len(self.baseline), _LONGEST_VALUE)
+        ]
         values = {
             "variant": self.variant,
             "pins": self.pins,
@@ -50,5 +59,7 @@ class BuildLabels:
             "stand-in": str(self.stand_in).lower(),
             "diagnostic": ",".join(self.diagnostic),
             "without": ",".join(self.without),
+            "baseline": str(len(parts)),
+            **{f"baseline.{number}": part for number, part in enumerate(parts)},
         }
         return {PREFIX + name: value for name, value in values.items()}

@@ -8,6 +8,7 @@ import msgspec
 from imagegate.config.library_stages import LibrariesStage, version_range
 from imagegate.engine.client import Engine
 from imagegate.engine.containers import Job
+from imagegate.image.baseline import Driver
 from imagegate.image.probing import ProbeRun, run_probe
 
 TORCH_MODULE = "torch._C"
@@ -43,6 +44,9 @@ class Inventory(msgspec.Struct, frozen=True):
     # The names beside each manifest that may be libraries.
     beside: dict[str, tuple[str, ...]]
     versions: dict[str, tuple[str, ...]]
+    # The loader's variables, after what the entry point's command line sets.
+    loader_env: dict[str, str]
+    drivers: dict[str, Driver]
 
     def wrong_versions(self, wanted: Mapping[str, str]) -> Iterator[str]:
         for name, declared in wanted.items():
@@ -62,6 +66,9 @@ def take_inventory(stage: LibrariesStage, engine: Engine, job: Job, python: str)
         "packages": stage.packages,
         "manifests": manifests,
         "distributions": [*stage.versions, *stage.stand_in_versions],
+        "drivers": stage.driver_patterns,
+        "entry_point": [*job.image.entrypoint, *job.image.command],
+        "preload": {**job.image.env, **job.gpus.env, **job.env}.get("LD_PRELOAD", ""),
     }
     # A damaged preload would kill the probe, and is better named than met.
     job = replace(job, env={**job.env, "LD_PRELOAD": ""})

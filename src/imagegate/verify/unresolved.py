@@ -40,5 +40,5 @@ def unresolved_libraries(
             kept = [
                 f for f in declared_files(stage, inventory) if tree.real_file(f.candidate.path) not in added
             ]
-            problems += resolve(stage, tree, inventory, {**base.env, **job.env}, [*kept, *brought]).problems
+            problems += resolve(stage, tree, inventory, [*kept, *brought]).problems
     return list(dict.fromkeys(problems))

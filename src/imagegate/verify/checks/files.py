@@ -1,15 +1,25 @@
 """`check: files`."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
+
+import msgspec
+from packaging.utils import canonicalize_name
 
 from imagegate.config.overlay_pins import base_hashes, final_hashes, final_imports
 from imagegate.config.stages import FilesStage
+from imagegate.image.baseline import Baseline
+from imagegate.image.package_set import Environment, introduced_flaws
 from imagegate.image.target import Target
+from imagegate.verify.baseline import UNKNOWN_BASE, baseline_of
 from imagegate.verify.evidence import Finding
+from imagegate.verify.findings import judge
 from imagegate.verify.subject import Subject
 
 
 def request(stage: FilesStage, target: Target) -> dict[str, object]:
+    """Returns the probe's request as far as the repository knows it, which is all that `standalone` has."""
     pins = target.pins
     before = base_hashes(pins.overlays)
     files = [
@@ -22,7 +32,14 @@ def request(stage: FilesStage, target: Target) -> dict[str, object]:
         for need in listed
         if not _is_optional(need, stage.optional_imports)
     ]
-    return {"files": files, "needs": needs}
+    return {
+        "files": files,
+        "needs": needs,
+        "entry_point": target.variant.entrypoint or (),
+        "accepted_paths": [entry for entry in stage.accepts if entry.startswith("/")],
+        "mounts": [mount.target for mount in stage.mounts],
+        "base_packages": None,
+    }
 
 
 def _is_optional(need: str, optional: tuple[str, ...]) -> bool:
@@ -31,4 +48,26 @@ def _is_optional(need: str, optional: tuple[str, ...]) -> bool:
 
 
 def run(stage: FilesStage, subject: Subject) -> Finding:
-    return subject.probe(stage, "files", request(stage, subject.target))
+    """Returns the verdict on the patched files, on the entry point's view of them, and on the set of packages."""
+    base, image = baseline_of(subject), subject.image
+    known = {"entry_point": [*image.entrypoint, *image.command], "base_packages": base and base.packages}
+    probe = subject.ask(stage, "files", request(stage, subject.target) | known)
+    if not probe.answered:
+        return judge(stage, probe)
+    answer = dict(probe.answer)
+    environments = msgspec.convert(answer.pop("environments"), list[Environment])
+    if base:
+        answer["problems"] += dict.fromkeys(_package_problems(stage, environments, base))
+    else:
+        answer["summary"] += f"; its packages were not compared with the base's, since {UNKNOWN_BASE}"
+    return judge(stage, replace(probe, answer=answer))
+
+
+def _package_problems(
+    stage: FilesStage, environments: Sequence[Environment], base: Baseline
+) -> Iterator[str]:
+    accepted = {canonicalize_name(name) for name in stage.accepts}
+    for environment in environments:
+        for flaw in introduced_flaws(environment, base.packages, base.flaws):
+            if accepted.isdisjoint(flaw.names):
+                yield f"{flaw.message}. Mend that, or if it is meant, give this stage `accepts: [{flaw.names[0]}]`"

@@ -10,9 +10,13 @@ import msgspec
 from imagegate.binary.audit import Candidate, audit
 from imagegate.binary.elf_layout import ElfError
 from imagegate.binary.extension import is_library_name
+from imagegate.binary.search import Loaded
 from imagegate.binary.tree import Tree
 from imagegate.config import checksums
 from imagegate.config.library_stages import Checksums, LibrariesStage
+from imagegate.image.baseline import Baseline
+from imagegate.verify.baseline import UNKNOWN_BASE, baseline_of
+from imagegate.verify.drivers import DriverCopy, introduced_drivers, refusals
 from imagegate.verify.evidence import Finding
 from imagegate.verify.findings import judge
 from imagegate.verify.image_tree import ImageTree
@@ -37,13 +41,15 @@ def run(stage: LibrariesStage, subject: Subject) -> Finding:
     inventory = msgspec.convert(probe.answer, Inventory)
     tree = ImageTree(subject.engine, subject.image, subject.files, {})
     files = declared_files(stage, inventory)
-    resolved = resolve(stage, tree, inventory, {**subject.image.env, **subject.gpus.env, **stage.env}, files)
+    resolved = resolve(stage, tree, inventory, files)
+    drivers, unjudged = _drivers(stage, subject, tree, inventory, resolved.libraries)
     versions = stage.versions | (stage.stand_in_versions if subject.target.pins.base.stand_in else {})
     titles = {tree.real_file(file.candidate.path): file.title for file in files}
     problems = [
         *(f"{m} {problem}" for m in stage.native_modules if (problem := inventory.modules[m.name].problem)),
         *(f"the package {name} is missing" for name, found in inventory.packages.items() if found is None),
         *resolved.problems,
+        *drivers,
         *(line for manifest in stage.checksums for line in _differences(manifest, tree, inventory, titles)),
         *inventory.wrong_versions(versions),
     ]
@@ -57,8 +63,32 @@ def run(stage: LibrariesStage, subject: Subject) -> Finding:
     )
     if held := [name for name, given in declared.items() if given]:
         summary += f"; {' and '.join(held)} hold"
+    summary = "; ".join([summary, *unjudged])
     log = [*(f"would load: {title}" for title in resolved.loading), *notes]
     return Finding(result="passed", summary=summary, log="\n".join(log))
+
+
+def _drivers(
+    stage: LibrariesStage, subject: Subject, tree: ImageTree, inventory: Inventory, loaded: Sequence[Loaded]
+) -> tuple[list[str], list[str]]:
+    """The problems, and a word on the copies that cannot be told from the base's."""
+    added = {path for paths in subject.target.pins.locations.values() for path in paths}
+
+    def beyond(base: Baseline) -> list[DriverCopy]:
+        return list(introduced_drivers(stage, tree, base, inventory.drivers, loaded, added))
+
+    if not (copies := beyond(Baseline())):
+        return [], []
+    if base := baseline_of(subject):
+        return refusals(stage, beyond(base)), []
+    # With no base to compare with, the variant still answers for what it declares.
+    folders = subject.target.variant.environment({}).get("LD_LIBRARY_PATH", "").split(":")
+    first = {tree.real_file(f"{folder}/{copy.name}") for folder in folders if folder for copy in copies}
+    own = [copy for copy in copies if copy.path in added | first]
+    others = ", ".join(sorted({copy.path for copy in copies if copy not in own}))
+    return refusals(stage, own), [
+        f"{others} may win over the host's driver: {UNKNOWN_BASE}"
+    ] if others else []
 
 
 def _headed(problems: Sequence[str], titles: Sequence[str]) -> str:
@@ -92,18 +122,18 @@ class Resolved:
     loading: list[str]
     # The problems of optional libraries.
     notes: list[str]
+    # Every library that the loader found on the way.
+    libraries: Sequence[Loaded] = ()
 
 
-def resolve(
-    stage: LibrariesStage, tree: Tree, inventory: Inventory, env: Mapping[str, str], files: list[Named]
-) -> Resolved:
+def resolve(stage: LibrariesStage, tree: Tree, inventory: Inventory, files: list[Named]) -> Resolved:
     try:
-        server = start_server(stage, tree, inventory, env)
+        server = start_server(stage, tree, inventory, inventory.loader_env)
     except ElfError as error:
         return Resolved([f"the image's Python, {inventory.python}, {error}"], [], [])
     machine = server.process.search.machine
     verdicts = audit(tree, machine, [file.candidate for file in files], server.process, server.torch_abi)
-    resolved = Resolved(server.problems, [], [])
+    resolved = Resolved(server.problems, [], [], list(server.process.ever_loaded.values()))
     for file, verdict in zip(files, verdicts, strict=True):
         lines = [f"{file.title} {problem}" for problem in verdict.problems]
         (resolved.notes if file.optional else resolved.problems).extend(lines)

@@ -1,25 +1,28 @@
 """The copies that Python really imports have their pinned bytes, no bytecode wins over them, and what
-they newly import exists.
+they newly import exists. The same holds as the entry point imports them.
 """
 
-import hashlib
-import importlib.util
-import marshal
 import os
-import warnings
+import sys
 from collections.abc import Iterator
 from typing import Any
 
-from imagegate.image.probes import locate
-from imagegate.verify.probes import needs
+from imagegate.image.probes import distributions, locate
+from imagegate.verify.probes import entry_view, needs
+from imagegate.verify.probes.pinned_file import bytecode_problems, difference, digest
 from imagegate.verify.probes.report import Answer, answer
 
 
 def run(request: dict[str, Any]) -> Answer:
-    files = request["files"]
+    """Returns the verdict on the files. `environments` are for the host, which judges their packages."""
+    files, base = request["files"], request["base_packages"]
     problems = [f"{file['path']}: {problem}" for file in files for problem in _problems(**file)]
     # Until the files are the pinned ones, what those import says nothing about this image.
-    return answer(f"{len(files)} files have their pinned hashes", problems or needs.unmet(request["needs"]))
+    problems = problems or needs.unmet(request["needs"])
+    entry = entry_view.Seen() if problems else entry_view.judge(request)
+    own = [] if base is None else [distributions.describe(sys.path, base)]
+    summary = "; ".join([f"{len(files)} files have their pinned hashes", *entry.notes])
+    return answer(summary, problems or entry.problems, environments=[*own, *entry.environments])
 
 
 def _problems(path: str, sha256: str | None, before: str | None, locations: list[str]) -> Iterator[str]:
@@ -46,59 +49,7 @@ def _problems(path: str, sha256: str | None, before: str | None, locations: list
         except OSError as error:
             yield f"user {os.getuid()} cannot read {copy}: {error.strerror}"
             continue
-        if _sha256(data) != sha256:
-            yield f"{copy} {_difference(data, sha256, before)}"
+        if digest(data) != sha256:
+            yield f"{copy} {difference(data, sha256, before)}"
         elif copy == real and located.endswith(".py"):
-            yield from _bytecode_problems(located, data, is_patched=sha256 != before)
-
-
-def _difference(data: bytes, pinned: str, before: str | None) -> str:
-    unix = data.replace(b"\r\n", b"\n")
-    if pinned in (_sha256(unix), _sha256(unix.replace(b"\n", b"\r\n"))):
-        return "differs from the pinned file in its line ends only"
-    if _sha256(data) == before:
-        return "is still the base's unpatched file"
-    return f"has SHA-256 {_sha256(data)[:16]}, and {pinned[:16]} is pinned"
-
-
-def _bytecode_problems(source_path: str, source: bytes, is_patched: bool) -> Iterator[str]:
-    def compiled(level: int) -> object:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return compile(source, source_path, "exec", dont_inherit=True, optimize=level)
-
-    try:
-        if is_patched:
-            compiled(0)
-        for level in (0, 1, 2):
-            cache = importlib.util.cache_from_source(source_path, optimization=level or "")
-            code = _accepted_bytecode(cache, source_path, source)
-            if code is not None and code != compiled(level):
-                yield f"stale bytecode in {cache} wins over the source"
-    except (SyntaxError, ValueError) as error:
-        yield f"does not compile under the image's Python: {error}"
-
-
-def _accepted_bytecode(cache: str, source_path: str, source: bytes) -> object:
-    """The code that an import would take from this file, by the rules of PEP 552."""
-    try:
-        with open(cache, "rb") as file:
-            data = file.read()
-    except OSError:
-        return None
-    if data[:4] != importlib.util.MAGIC_NUMBER or len(data) < 16:
-        return None
-    flags = int.from_bytes(data[4:8], "little")
-    if flags & 1:
-        accepted = not flags & 2 or data[8:16] == importlib.util.source_hash(source)
-    else:
-        stamp = (int(os.stat(source_path).st_mtime), len(source))
-        accepted = data[8:16] == b"".join((number & 0xFFFFFFFF).to_bytes(4, "little") for number in stamp)
-    try:
-        return marshal.loads(data[16:]) if accepted else None
-    except (EOFError, ValueError, TypeError):
-        return "damaged"
-
-
-def _sha256(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
+            yield from bytecode_problems(located, data, is_patched=sha256 != before)

@@ -8,11 +8,17 @@ import os
 import sys
 from typing import Any
 
-from imagegate.image.probes import locate
+from imagegate.image.probes import drivers, locate
+from imagegate.verify.probes import entry_point
 
 
 def run(request: dict[str, Any]) -> dict[str, Any]:
+    env = {**os.environ, "LD_PRELOAD": request["preload"]}
+    if command := entry_point.follow(request["entry_point"], env):
+        env = command.env
     return {
+        "loader_env": {name: env.get(name, "") for name in ("LD_PRELOAD", "LD_LIBRARY_PATH")},
+        "drivers": drivers.resolve(request["drivers"], env),
         "python": os.path.realpath(sys.executable),
         "working_directory": os.getcwd(),
         "modules": {name: _module(name) for name in request["modules"]},

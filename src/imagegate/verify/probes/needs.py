@@ -16,6 +16,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
+from imagegate.verify.probes import fallbacks
 from imagegate.verify.probes.isolation import described, isolated
 
 # Each name that a block surely binds, with the statement that does.
@@ -24,6 +25,20 @@ Bound = dict[str, ast.stmt]
 
 def unmet(needs: Sequence[tuple[str, str]]) -> list[str]:
     """One line for each (file, `module:dotted.name`) that cannot be had."""
+    return _absent([(path, need) for path, need in needs if not _is_spared(path, need)])
+
+
+def _is_spared(path: str, need: str) -> bool:
+    """Whether it is a fallback that this image never reaches."""
+    if _is_in_the_sources(*_split(need)):
+        return False
+    uses = fallbacks.preferred_to(path, need)
+    return bool(uses) and all(
+        any(not _absent([(path, first) for first in attempt]) for attempt in attempts) for attempts in uses
+    )
+
+
+def _absent(needs: Sequence[tuple[str, str]]) -> list[str]:
     doubtful = [(path, need) for path, need in needs if not _is_in_the_sources(*_split(need))]
     if not doubtful:
         return []

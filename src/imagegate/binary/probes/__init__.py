@@ -1,0 +1,1 @@
+"""Readers that also run inside an image, on its standard library alone."""
