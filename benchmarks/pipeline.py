@@ -4,18 +4,24 @@ import itertools
 import re
 import statistics
 import sys
+import tempfile
 import time
+from dataclasses import replace
+from pathlib import Path
 
 import requests
 from by_hand import ByHand
-from workbench import by_turns, header, row, seconds, workbench
+from workbench import PROJECT, by_turns, header, row, seconds, workbench
 
+from imagegate.host import storage
 from imagegate.reference import Reference
 
 OVERLAY = "overlays/gdn-stability/overlay.yaml"
 MANIFEST = {
     "Accept": "application/vnd.docker.distribution.manifest.v2+json, application/vnd.oci.image.manifest.v1+json"
 }
+# The last commit whose default stages judged neither the entry point, the packages nor the drivers.
+EARLIER_CHECKS = "3d35ed1"
 # Floors that no earlier run has used, so that no cache holds their results.
 FLOORS = itertools.count(int(time.time()))
 FILL = """\
@@ -75,6 +81,27 @@ def verify(bench):
         "only that",
         ran == ["model"],
     )
+
+
+def default_checks(bench):
+    def cold(side):
+        """Nothing that was learnt from an image is kept. Compiled kernels, wheels and built images are."""
+        with tempfile.TemporaryDirectory() as cache:
+            for kept in storage.cache_dir().iterdir():
+                if kept.name not in ("surveys", "symbols"):
+                    Path(cache, kept.name).symlink_to(kept)
+            fresh = replace(side, env={**side.env, "IMAGEGATE_CACHE": cache})
+            return seconds(lambda: fresh.invoke("verify", "--variant=cpu", "--force"))
+
+    folder = bench.root.parent / "earlier"
+    bench.run("git", "clone", "--quiet", "--shared", "--no-checkout", PROJECT, folder)
+    earlier = replace(bench, root=folder, env={**bench.env, "PYTHONPATH": str(folder / "src")})
+    earlier.run("git", "checkout", "--quiet", EARLIER_CHECKS)
+    for side in (bench, earlier):
+        side.invoke("verify", "--variant=cpu")
+    a, b = by_turns(3, lambda: cold(bench), lambda: cold(earlier))
+    work = f"a cold `verify`, against the checks of {EARLIER_CHECKS}"
+    row(work, f"{a:.1f} s", f"{b:.1f} s", f"{a / b:.2f}x the time", "at most 1.1x", a / b <= 1.1)
 
 
 def build(bench):
@@ -181,7 +208,9 @@ def large_base(bench):
     )
 
 
-ROWS = {measure.__name__: measure for measure in (start, release, verify, build, push, large_base)}
+ROWS = {
+    measure.__name__: measure for measure in (start, release, verify, default_checks, build, push, large_base)
+}
 
 if __name__ == "__main__":
     header()

@@ -1,6 +1,8 @@
 """`files` on what a variant does to the base's packages, and `libraries` on what it does to driver libraries."""
 
 import hashlib
+import subprocess
+import sys
 
 import pytest
 
@@ -80,6 +82,30 @@ def test_fault_49_an_image_made_without_us_is_compared_with_the_pinned_base(slim
     assert "other 1 and tokens 1.0 both install" in refusal(slim, "verify", f"--image={image}")
     elsewhere = derive(f"COPY site/ {SITE}/", clash)
     assert "were not compared" in slim.run("verify", f"--image={elsewhere}", "--json").summaries["files"]
+
+
+def test_what_pip_installs_for_transformers_raises_no_alarm(slim, slim_base, derive, tmp_path):
+    site = tmp_path / "site"
+    image = ["--python-version=3.11", "--only-binary=:all:", "--no-compile", f"--target={site}"]
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", *image, "transformers==5.20.2"], check=True)
+    files = {
+        f"site/{path.relative_to(site)}": path.read_bytes() for path in site.rglob("*") if path.is_file()
+    }
+    filled = derive(f"COPY site/ {SITE}/", files, base=slim_base)
+    stages = "stages: [{name: files, check: files}, {name: libraries, check: libraries}]"
+
+    # Against the empty base, every package is new, and so is judged.
+    slim.write({"images/mini/image.yaml": f"base: {slim_base}\n{stages}"}).run("pin")
+    assert "not compared" not in slim.run("verify", f"--image={filled}", "--json").summaries["files"]
+
+    settings = (
+        f"base: {filled}\noverlays: [fix]\nentrypoint: [python3, -I, -m, transformers]\ncontext: [more]"
+    )
+    slim.write({"images/mini/image.yaml": f"{settings}\n{stages}"})
+    slim.write(below("more", distribution("plugin", "1", needs=["transformers>=5", "tokenizers"])))
+    slim.write({"images/mini/Dockerfile.j2": TEMPLATE.format("finish", f"COPY more/ {SITE}/")})
+    slim.run("pin", "--update-base")
+    slim.run("verify")
 
 
 def test_fault_57_the_variant_puts_the_images_driver_first(slim, vendor):

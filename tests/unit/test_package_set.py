@@ -85,6 +85,11 @@ def test_fault_49_each_form_is_named(flaws, removed, added, message):
         ("tokens", site("tokens", "1.5rc1")),
         ("", site("tokens", "1.5", folder="first")),
         ("torch", site("torch", "2.2.0+vendor.3")),
+        (
+            "",
+            site("tokens", "1.5", {"t.py": ""}, folder="first")
+            | site("part", "1", {"tokens/__init__.py": ""}, folder="first"),
+        ),
         ("serving", site("serving", "2", needs=["absent"])),
         ("old", site("old", "1.5")),
         ("cv", site("cv", "2.0", {"cv2/core.py": "3"})),

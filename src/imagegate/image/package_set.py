@@ -39,8 +39,14 @@ class Environment(msgspec.Struct, frozen=True):
     markers: dict[str, str]
     processor: str
     distributions: tuple[Distribution, ...]
-    # Two names, and a file that both install with different contents.
-    shared_files: tuple[tuple[str, str, str], ...]
+    # Two positions in `distributions`, and a file that both install with different contents.
+    shared_files: tuple[tuple[int, int, str], ...]
+
+    def clashes(self) -> Iterator[tuple[Distribution, Distribution, str]]:
+        """Yields each pair that shares a file, in the order of their names, and that file."""
+        for *positions, file in self.shared_files:
+            first, second = sorted((self.distributions[at] for at in positions), key=lambda each: each.name)
+            yield first, second, file
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,7 @@ class Flaw:
 
 def known_flaws(base: Environment) -> list[str]:
     """Returns the keys of the flaws that a base has, which `introduced_flaws` takes as `known`."""
-    keys = {f"{first}&{second}" for first, second, _ in base.shared_files}
+    keys = {f"{first.name}&{second.name}" for first, second, _ in base.clashes()}
     anywhere = _winners(base.distributions)
     for folder in base.folders:
         beside = [each for each in base.distributions if each.folder == folder]
@@ -127,12 +133,13 @@ class _Comparison:
                     yield Flaw((each.name, name), message)
 
     def shared(self) -> Iterator[Flaw]:
-        for first, second, file in self.environment.shared_files:
-            pair = self.now[first], self.now[second]
-            had = f"{first}&{second}" in self.known and first in self.before and second in self.before
-            if not had and any(each.is_new for each in pair):
-                message = f"{pair[0]} and {pair[1]} both install {file}, with different contents"
-                yield Flaw((first, second), message)
+        for first, second, file in self.environment.clashes():
+            names = (first.name, second.name)
+            had = "&".join(names) in self.known and all(name in self.before for name in names)
+            # A release that a newer one hides may list files that have since moved to another package.
+            both_win = self.now[first.name] is first and self.now[second.name] is second
+            if both_win and not had and (first.is_new or second.is_new):
+                yield Flaw(names, f"{first} and {second} both install {file}, with different contents")
 
     def foreign(self) -> Iterator[Flaw]:
         environment = self.environment

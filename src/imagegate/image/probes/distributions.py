@@ -28,21 +28,21 @@ def describe(path: Iterable[str], base: Mapping[str, Collection[str]]) -> dict[s
         each["is_new"] = f"{each['name']}=={each['version']}" not in base.get(each["folder"], ())
     # torch alone lists over ten thousand files, so the lists are read only if something has changed.
     records = [_record(each) for each in found] if any(each["is_new"] for each in found) else []
-    owners: dict[str, list[tuple[str, str]]] = {}
-    shared: dict[tuple[str, ...], str] = {}
-    for each, record in zip(found, records, strict=False):
+    owners: dict[str, list[tuple[int, str]]] = {}
+    shared: dict[tuple[int, int], str] = {}
+    for index, (each, record) in enumerate(zip(found, records, strict=False)):
         each.update(_contents(each["folder"], record))
         for file, digest in record.items():
             for other, other_digest in owners.setdefault(file, []):
-                if other != each["name"] and other_digest != digest:
-                    shared.setdefault(tuple(sorted([other, each["name"]])), file)
-            owners[file].append((each["name"], digest))
+                if found[other]["name"] != each["name"] and other_digest != digest:
+                    shared.setdefault((other, index), file)
+            owners[file].append((index, digest))
     return {
         "folders": folders,
         "markers": _markers(),
         "processor": processor_of(sys.executable) or platform.machine(),
         "distributions": found,
-        "shared_files": [[*names, file] for names, file in shared.items()],
+        "shared_files": [[*pair, file] for pair, file in shared.items()],
     }
 
 
