@@ -21,6 +21,8 @@ from imagegate.kernels import gpus
 from imagegate.overlay import unified_diff
 from imagegate.overlay.changes import Overlap, render
 from imagegate.overlay.document import Document, Unfit
+from imagegate.verify.findings import judge_answer
+from imagegate.verify.probes import results_file
 
 # Parts an input of `diff_round_trip` into a file before and after.
 SEPARATOR = b"\0"
@@ -38,6 +40,19 @@ def device_code(data: bytes) -> None:
                 ptx.token_hash(dumped)
                 assert summary.lines == len(re.findall(rb".*\n|.+", dumped))
         list(gpus.problems(codes, ["sm_80", "sm_90a"], "550"))
+
+
+def script_results(data: bytes) -> None:
+    """Reading never raises, the host takes all that was understood, and both judge it alike."""
+    results = results_file.parse(data)
+    said = {
+        "summary": results.summary,
+        "problems": [] if results.passed else ["no"],
+        "outputs": results.outputs,
+    }
+    finding = judge_answer({**said, "measurements": results.measurements}, "")
+    assert finding.conclusive and (finding.result == "failed") == results.says_no
+    assert msgspec.json.decode(msgspec.json.encode(finding), type=type(finding)) == finding
 
 
 def header(data: bytes) -> None:

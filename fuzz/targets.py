@@ -116,6 +116,27 @@ TARGETS = {
         ],
         (_HEX + b"  ", b"SHA256 (", b") = ", b"../", b"./", b"//", b"\\n", b"\\\\", b"\0", b"SHA256SUMS"),
     ),
+    "script-results": Target(
+        properties.script_results,
+        lambda: [
+            b'{"summary": "s", "passed": true, "outputs": [1], "n": 3, "e": {"value": 1, "max": 2, "unit": "s"}}',
+            b'[{"name": "e", "value": 1, "min": 0, "limit": 2}]',
+            b'{"name": "e", "value": "x", "measurements": {"a": 1}}',
+        ],
+        (
+            b"NaN",
+            b"-Infinity",
+            b"\\ud800",
+            b"null",
+            b"false",
+            b"9" * 400,
+            b'"max": 0,',
+            b"[",
+            b"{",
+            b'"',
+            b"1",
+        ),
+    ),
     "reference": Target(
         properties.image_reference,
         lambda: [b"debian", b"localhost:5000/a/b-c:v1.2@sha256:" + _HEX, b"[::1]:443/a__b", b"a" * 240],

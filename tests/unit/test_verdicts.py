@@ -1,6 +1,9 @@
 """From how a container ended, and from what the controls found, to a stage's result."""
 
+import faulthandler
+import os
 import shutil
+import signal
 from datetime import datetime, timezone
 
 import pytest
@@ -14,6 +17,7 @@ from imagegate.verify import results
 from imagegate.verify.comparison import compare
 from imagegate.verify.evidence import Evidence, Finding
 from imagegate.verify.findings import judge, judge_answer
+from imagegate.verify.probes.isolation import conclusive, isolated
 
 STAGE = ScriptStage(name="check", script="check.py")
 GOOD = {"summary": "fine", "problems": []}
@@ -137,3 +141,46 @@ def test_the_newest_verdict_is_kept_and_a_damaged_one_is_none(tmp_path, monkeypa
     (path,) = tmp_path.glob("results/1/v/s.json")
     path.write_bytes(path.read_bytes()[:-5])
     assert results.stored("sha256:1") == []
+
+
+@pytest.mark.parametrize(
+    ("unpatched", "without", "conclusive"),
+    [
+        (replace(PASSED, outputs="[2]"), {}, True),
+        (None, {"fix": PASSED}, True),
+        (FAILED, {}, False),
+        (None, {"fix": replace(FAILED, conclusive=False)}, False),
+        (None, {"fix": judge(STAGE, ProbeRun(Finished(139, ""), False))}, False),
+        (FAILED, {"fix": PASSED}, True),
+    ],
+)
+def test_a_control_that_could_not_run_is_no_conclusive_failure(unpatched, without, conclusive):
+    finding = compare(PASSED, unpatched, without)
+    assert (finding.result, finding.conclusive) == ("failed", conclusive)
+
+
+def test_outputs_are_compared_exactly_and_the_first_difference_is_shown():
+    def outputs(last):
+        return judge_answer({**GOOD, "outputs": {"logprobs": [float("nan"), *[-0.5] * 99, last]}}, "")
+
+    assert compare(outputs(float("-inf")), outputs(float("-inf")), {}).result == "passed"
+    for other in (float("inf"), float("nan"), None, "-Infinity"):
+        summary = compare(outputs(float("-inf")), outputs(other), {}).summary
+        assert "at ['logprobs'][100]: -Infinity against" in summary
+
+
+@pytest.mark.parametrize(
+    ("act", "is_conclusive"),
+    [
+        (os.abort, True),
+        (lambda: 1 / 0, True),
+        (signal.pause, False),
+        (lambda: os.kill(os.getpid(), 9), False),
+    ],
+)
+def test_a_module_that_hangs_or_is_killed_for_memory_is_no_conclusive_failure(act, is_conclusive):
+    def quietly():
+        faulthandler.disable()
+        act()
+
+    assert conclusive([f"m does not load: {isolated(quietly, seconds=1).failure}"]) == is_conclusive

@@ -91,7 +91,7 @@ def unwritten(root: Path, scaffold: Scaffold) -> tuple[dict[str, File], dict[str
         raise BadInput(f"{shown(root)} is not a folder", remedy="Name a folder, which need not exist.")
     files = {**scaffold.optional, **scaffold.needed}
     present = [name for name in files if os.path.lexists(root / name)]
-    different = [name for name in present if not _holds(root / name, files[name])]
+    different = [name for name in present if not any(_holds(root / name, f) for f in _forms(files[name]))]
     if taken := [name for name in different if name in scaffold.needed]:
         raise BadInput(
             f"{shown(root)} holds files that `init` would replace",
@@ -113,6 +113,16 @@ def write(root: Path, files: dict[str, File]) -> None:
             else:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(file.content, path, follow_symlinks=False)
+
+
+def with_read_only(definition: bytes) -> bytes:
+    """Returns the image.yaml of a team's own image, with `read_only` on its stage `imports`."""
+    return definition.replace(b"modules: [zlib]}", b"modules: [zlib], read_only: true}")
+
+
+def _forms(file: File) -> list[File]:
+    """As it is planned, and as an earlier `init` may have left it."""
+    return [file, File(with_read_only(file.content))] if isinstance(file.content, bytes) else [file]
 
 
 def _starter(name: str, **values: str) -> File:

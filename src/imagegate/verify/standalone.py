@@ -72,6 +72,7 @@ def _planned(stage: BaseStage, request: Mapping[str, object]) -> dict[str, objec
         "request": {key: moved(value) for key, value in request.items()},
         "env": stage.env,
         "timeout": stage.timeout,
+        "read_only": stage.read_only,
         "gpus": stage.gpus if stage.needs else 0,
         "mounts": [mount.target for mount in stage.mounts],
     }

@@ -1,9 +1,11 @@
 """`script: PATH`."""
 
+import posixpath
 from pathlib import PurePosixPath
 
 from imagegate.config.stages import ScriptStage
 from imagegate.engine.containers import OUTPUT, WORK
+from imagegate.errors import BadInput
 from imagegate.image.target import Target
 from imagegate.verify.definition import stage_files
 from imagegate.verify.evidence import Finding
@@ -11,19 +13,44 @@ from imagegate.verify.subject import Subject
 
 
 def inputs(stage: ScriptStage, target: Target) -> dict[str, bytes]:
-    """The script, with its helpers as they lie below its folder, and any others beside it."""
-    folder = PurePosixPath(stage.script).parent
-    placed = {}
-    for name, data in stage_files(target, stage).items():
-        path = PurePosixPath(name)
-        placed[f"script/{path.relative_to(folder) if path.is_relative_to(folder) else path.name}"] = data
-    return placed
+    """Returns the script, with its helpers as they lie below its folder, and any others beside it."""
+    files = stage_files(target, stage)
+    return {f"script/{place}": files[name] for place, name in _places(stage, target).items()}
 
 
-def request(stage: ScriptStage, _target: Target) -> dict[str, object]:
-    script = f"{WORK}/script/{PurePosixPath(stage.script).name}"
-    return {"name": stage.script, "script": script, "args": stage.args, "scratch": OUTPUT}
+def request(stage: ScriptStage, target: Target) -> dict[str, object]:
+    script, *helpers = _places(stage, target)
+    return {
+        "name": stage.script,
+        "script": f"{WORK}/script/{script}",
+        "args": stage.args,
+        "modules": list(filter(None, map(_module, helpers))),
+        "scratch": OUTPUT,
+    }
 
 
 def run(stage: ScriptStage, subject: Subject) -> Finding:
     return subject.probe(stage, "script", request(stage, subject.target), inputs(stage, subject.target))
+
+
+def _places(stage: ScriptStage, target: Target) -> dict[PurePosixPath, str]:
+    """Where each file goes, from the script's folder, and its name in the repository. The script comes first."""
+    folder = posixpath.dirname(posixpath.normpath(stage.script))
+    places: dict[PurePosixPath, str] = {}
+    for name in stage.repository_files():
+        path = PurePosixPath(posixpath.normpath(name))
+        place = path.relative_to(folder) if path.is_relative_to(folder) else PurePosixPath(path.name)
+        if PurePosixPath(posixpath.normpath(places.setdefault(place, name))) != path:
+            raise BadInput(
+                f"{target.described_in}: the stage '{stage.name}' names {places[place]} and {name}, "
+                f"which would both lie beside the script as {place}",
+                remedy="Rename one, or move it into a folder below the script's.",
+            )
+    return places
+
+
+def _module(place: PurePosixPath) -> str | None:
+    """The dotted name by which the script would import this helper."""
+    parts = [*place.parent.parts, place.name.partition(".")[0]]
+    importable = place.suffix in (".py", ".so") and all(part.isidentifier() for part in parts)
+    return ".".join(part for part in parts if part != "__init__") if importable else None

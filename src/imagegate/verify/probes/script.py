@@ -1,74 +1,97 @@
 """Runs a user's script in a process of its own, and reports how it ended."""
 
+import ast
+import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+import tokenize
+from pathlib import Path
 from typing import Any
 
-from imagegate.verify.probes.report import Answer, answer
+from imagegate.verify.probes import results_file, script_main
+from imagegate.verify.probes.report import COULD_NOT_RUN, Answer, answer
+from imagegate.verify.probes.script_source import Outline, outline, with_asserts_kept
 
-COULD_NOT_RUN = 2
-_LARGEST_RESULTS = 4 << 20
-
-# `python -c` imports from the working directory, as the image's own program would, and the script's folder
-# goes last so that it hides none of the image's modules. PYTHONOPTIMIZE must not remove the script's asserts.
-_MAIN = """\
-import sys
-del sys.argv[0]
-__file__ = sys.argv[0]
-sys.path.append(__file__.rpartition("/")[0])
-del sys
-exec(compile(open(__file__, "rb").read(), __file__, "exec", dont_inherit=True, optimize=0))
-"""
+# A kill for memory arrives as the signal, or as a shell's status for it that the script passes on.
+_NO_VERDICT = (COULD_NOT_RUN, -signal.SIGKILL, 128 + signal.SIGKILL)
 
 
 def run(request: dict[str, Any]) -> Answer:
-    with tempfile.TemporaryDirectory(dir=request["scratch"]) as folder:
-        results_file = os.path.join(folder, "results.json")
-        status = subprocess.call(
-            [sys.executable, "-u", "-c", _MAIN, request["script"], *request["args"]],
-            env={**os.environ, "IMAGEGATE_RESULTS": results_file},
+    name, script = request["name"], Path(request["script"])
+    found = _outline(script)
+    if found.idle and not found.tests:
+        problem = (
+            f"{name} checks nothing: {found.idle}. Have it run its checks, and exit 0 only if they hold."
         )
-        try:
-            results = _read_results(results_file)
-        except ValueError as error:
-            return answer(
-                "", [f"the file that IMAGEGATE_RESULTS names is not valid: {error}"], conclusive=False
-            )
-    summary = str(results.get("summary", ""))
-    ending = f"was killed by {signal.strsignal(-status)}" if status < 0 else f"exited {status}"
-    return answer(
-        summary or f"{request['name']} {ending}",
-        [summary or f"{request['name']} {ending}"] if status else [],
-        results["measurements"],
-        outputs=results.get("outputs"),
-        conclusive=status not in (COULD_NOT_RUN, -signal.SIGKILL),
+        return answer("", [problem], conclusive=False)
+    with tempfile.TemporaryDirectory(dir=request["scratch"]) as scratch:
+        folder = Path(scratch)
+        if sys.flags.optimize:
+            script = _copy_with_asserts(script.parent, folder / "script") / script.name
+        plan = {
+            "script": str(script),
+            "args": request["args"],
+            "modules": request["modules"],
+            "tests": found.tests,
+        }
+        # A file with both tests and statements may call its tests in ways that only running it shows.
+        status = _call(folder, {**plan, "pytest": bool(found.idle)})
+        results = results_file.read(str(folder / "results.json"))
+        left_untested = found.tests and not found.idle and not (folder / script_main.ENTERED).exists()
+        if left_untested and not (status or results.says_no or results.unread):
+            status = _call(folder, {**plan, "pytest": True})
+            results = results_file.read(str(folder / "results.json"))
+        not_run, counted = (_noted(folder / note) for note in (script_main.NOT_RUN, script_main.COUNTED))
+    if not_run:
+        return answer("", [f"{name} {not_run}"], conclusive=False)
+    ending = f"was killed by {signal.strsignal(-status)}" if status < 0 else counted or f"exited {status}"
+    return _answer(name, ending, status, results)
+
+
+def _answer(name: str, ending: str, status: int, results: results_file.Results) -> Answer:
+    summary = results.summary or f"{name} {ending}"
+    problems = [summary] if status else []
+    if not status and not results.passed:
+        problems.append(f"{name} reports that it did not pass{results.summary and ': '}{results.summary}")
+    if results.unread:
+        unread = (
+            f"the file that IMAGEGATE_RESULTS names is not valid: {line}" for line in results.unread[:10]
+        )
+        problems += [*unread, results_file.SHAPES]
+    said_no = status not in _NO_VERDICT and (bool(status) or results.says_no)
+    return answer(summary, problems, results.measurements, outputs=results.outputs, conclusive=said_no)
+
+
+def _outline(script: Path) -> Outline:
+    try:
+        return outline(ast.parse(script.read_bytes()))
+    except (SyntaxError, ValueError):
+        # Running it shows the error as Python words it.
+        return Outline(None, [])
+
+
+def _copy_with_asserts(source: Path, copy: Path) -> Path:
+    """The image's own code keeps its PYTHONOPTIMIZE, and the asserts of these files hold in any process."""
+    shutil.copytree(source, copy)
+    for path in copy.rglob("*.py"):
+        # A helper that is no valid Python fails where it is imported, if it is.
+        with contextlib.suppress(SyntaxError, ValueError), tokenize.open(path) as file:
+            path.write_text(with_asserts_kept(file.read()), encoding=file.encoding)
+    return copy
+
+
+def _call(folder: Path, plan: dict[str, Any]) -> int:
+    (folder / script_main.PLAN).write_text(json.dumps(plan), encoding="utf-8")
+    return subprocess.call(
+        [sys.executable, "-u", script_main.__file__, str(folder)],
+        env={**os.environ, "IMAGEGATE_RESULTS": str(folder / "results.json")},
     )
 
 
-def _read_results(path: str) -> dict[str, Any]:
-    if not os.path.exists(path):
-        return {"measurements": []}
-    if os.path.getsize(path) > _LARGEST_RESULTS:
-        raise ValueError(f"it is larger than the limit of {_LARGEST_RESULTS >> 20} MiB")
-    with open(path, encoding="utf-8") as file:
-        results = json.load(file)
-    if isinstance(results, list):
-        results = {"measurements": results}
-    if not isinstance(results, dict):
-        raise ValueError("it holds neither an object nor a list")
-    # Whatever else the object holds is taken as measurements by name.
-    named = {
-        key: value for key, value in results.items() if key not in ("summary", "outputs", "measurements")
-    }
-    listed = results.get("measurements", [])
-    if isinstance(listed, dict):
-        named, listed = {**named, **listed}, []
-    if not isinstance(listed, list):
-        raise ValueError("`measurements` is neither a list nor an object")
-    for name, value in named.items():
-        listed.append({"name": name, **(value if isinstance(value, dict) else {"value": value})})
-    return {**results, "measurements": listed}
+def _noted(path: Path) -> str:
+    return path.read_text(encoding="utf-8") if path.exists() else ""

@@ -9,6 +9,7 @@ import base64
 import contextlib
 import io
 import json
+import math
 import os
 import signal
 import subprocess
@@ -43,6 +44,9 @@ def main(packed: str) -> int:
     parser.add_argument("--verbose", action="store_true", help="print the log of each stage that passes too")
     options = parser.parse_args()
     screen = sys.stderr if options.json else sys.stdout
+    # A stage may report what the encoding cannot write, such as a lone surrogate.
+    if isinstance(screen, io.TextIOWrapper):
+        screen.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     results = []
     for stage in plan["stages"]:
@@ -74,8 +78,10 @@ def _run_stage(archive: zipfile.ZipFile, stage: dict[str, Any], count_with: str)
     answer, log = _probe(archive, stage)
     if isinstance(answer, str):
         return Result(name, "failed", answer, log)
-    problems = answer["problems"] or list(filter(None, map(_beyond_limits, answer["measurements"])))
+    problems = [*answer["problems"], *filter(None, map(_beyond_limits, answer["measurements"]))]
     summary = "\n    ".join(problems) or answer["summary"]
+    if stage["read_only"] and not problems and not os.statvfs("/").f_flag & os.ST_RDONLY:
+        summary += "; but on this container's root, which is not read-only"
     return Result(name, "failed" if problems else "passed", summary, log, answer["measurements"])
 
 
@@ -133,7 +139,8 @@ def _beyond_limits(measurement: Any) -> str | None:
             raise KeyError(*unknown)
         value, least = measurement["value"], measurement.get("min")
         most = measurement.get("limit") if measurement.get("max") is None else measurement["max"]
-        if (most is None or value <= most) and (least is None or value >= least):
+        is_nan = isinstance(value, float) and math.isnan(value)
+        if not is_nan and (most is None or value <= most) and (least is None or value >= least):
             return None
     except (AttributeError, KeyError, TypeError):
         return f"this measurement is not valid: {measurement}"

@@ -1,0 +1,155 @@
+"""What a script's source shows: whether running it would check anything, and where its asserts are."""
+
+import ast
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+# Statements that set the scene, and judge nothing themselves.
+_SETTING_UP = (
+    ast.Import,
+    ast.ImportFrom,
+    ast.Assign,
+    ast.AnnAssign,
+    ast.If,
+    ast.Try,
+    ast.ClassDef,
+    _Function,
+)
+_TEST_LIBRARIES = ("pytest", "unittest", "__future__")
+# The ways in which a script, or its command-line library, finds a function without naming it.
+_FINDING_BY_NAME = {"globals", "locals", "vars", "eval", "getmembers", "modules", "Fire"}
+
+
+@dataclass(frozen=True)
+class Outline:
+    # Why running it would check nothing, if so.
+    idle: str | None
+    # The lines of the test functions that it does not plainly run itself.
+    tests: list[int]
+
+
+def outline(tree: ast.Module) -> Outline:
+    """Returns what running the file would do. A file that only imports does check that those imports work."""
+    running = list(_running(tree))
+    defined = {node.name: node for node in _top_level(tree) if isinstance(node, _Function | ast.ClassDef)}
+    reached = _reached(running, defined)
+    tests = [] if _heeds_pytest(tree) else [test.lineno for test in _tests(tree) if test.name not in reached]
+    statements = [node for node in running if isinstance(node, ast.stmt) and not _is_filler(node)]
+    acts = any(not isinstance(node, _SETTING_UP) for node in statements)
+    if reached & defined.keys() or any(isinstance(node, ast.Assert | ast.Raise) for node in running):
+        return Outline(None, tests)
+    if defined and (not acts or (not tests and _holds_the_check(defined, reached))):
+        return Outline(f"it defines {', '.join(list(defined)[:5])}, and calls none", tests)
+    if not acts and not any(map(_may_fail, running)):
+        return Outline("it holds no statement that could fail" if statements else "it is empty", [])
+    return Outline(None, tests)
+
+
+def with_asserts_kept(source: str) -> str:
+    """Returns source that does under `python -O` what this does without it, with each line in its place."""
+    source = _replaced(source, lambda node, _: "True" if getattr(node, "id", "") == "__debug__" else None)
+    return _replaced(source, _raising)
+
+
+def _running(node: ast.AST) -> Iterator[ast.AST]:
+    """What runs when the module does, which is all but the bodies and annotations of its functions."""
+    children = node.decorator_list if isinstance(node, _Function) else ast.iter_child_nodes(node)
+    for child in children:
+        yield child
+        yield from _running(child)
+
+
+def _is_filler(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Pass) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
+
+
+def _may_fail(node: ast.AST) -> bool:
+    if isinstance(node, ast.Import):
+        return any(alias.name not in _TEST_LIBRARIES for alias in node.names)
+    return isinstance(node, ast.Call) or (
+        isinstance(node, ast.ImportFrom) and node.module not in _TEST_LIBRARIES
+    )
+
+
+def _reached(running: list[ast.AST], defined: Mapping[str, ast.AST]) -> set[str]:
+    """The names that the running code uses, itself or through the definitions that it uses."""
+    # To derive from a class runs none of its code.
+    bases = {id(base) for node in running if isinstance(node, ast.ClassDef) for base in node.bases}
+    reached: set[str] = set()
+    waiting = [node for node in running if id(node) not in bases]
+    while waiting:
+        node = waiting.pop()
+        name = (
+            node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else None
+        )
+        if name and name not in reached:
+            reached.add(name)
+            waiting += ast.walk(defined[name]) if name in defined else ()
+    return reached
+
+
+def _holds_the_check(defined: Mapping[str, _Function | ast.ClassDef], reached: set[str]) -> bool:
+    """Whether the definitions, which nothing calls by name, are the check, and not leftovers beside it."""
+    if reached & _FINDING_BY_NAME or any(node.decorator_list for node in defined.values()):
+        return False
+    inside = (node for definition in defined.values() for node in ast.walk(definition))
+    return "main" in defined or any(isinstance(node, ast.Assert) for node in inside)
+
+
+def _tests(tree: ast.Module) -> Iterator[_Function]:
+    """As pytest collects them."""
+    for node in _top_level(tree):
+        members = [node]
+        if isinstance(node, ast.ClassDef):
+            is_suite = node.name.startswith("Test") or any("Test" in ast.unparse(base) for base in node.bases)
+            members = [*node.body] if is_suite else []
+        yield from (each for each in members if isinstance(each, _Function) and each.name.startswith("test"))
+
+
+def _top_level(node: ast.AST) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(node):
+        yield child
+        if not isinstance(child, _Function | ast.ClassDef):
+            yield from _top_level(child)
+
+
+def _heeds_pytest(tree: ast.Module) -> bool:
+    """A bare `pytest.main()` drops its result, and the script then exits 0 whatever the tests say."""
+    dropped = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call) and id(node) not in dropped)
+    return any(ast.unparse(call.func) == "pytest.main" for call in calls)
+
+
+def _raising(node: ast.AST, text_of: Callable[[ast.AST], str]) -> str | None:
+    if not isinstance(node, ast.Assert):
+        return None
+    test, message = text_of(node.test), f"({text_of(node.msg)})" if node.msg else ""
+    padding = "\n" * (text_of(node).count("\n") - test.count("\n") - message.count("\n"))
+    # An expression, since an assert may share its line with other statements.
+    return f'({test}{padding}) or exec("raise AssertionError(*message)", {{"message": [{message}]}})'
+
+
+def _replaced(source: str, replacement: Callable[[ast.AST, Callable[[ast.AST], str]], str | None]) -> str:
+    # The parser counts columns in bytes of UTF-8.
+    data = source.encode()
+    starts = [0, 0]
+    for line in data.splitlines(keepends=True):
+        starts.append(starts[-1] + len(line))
+
+    def span(node: ast.AST) -> slice:
+        at = vars(node)
+        return slice(starts[at["lineno"]] + at["col_offset"], starts[at["end_lineno"]] + at["end_col_offset"])
+
+    tree = ast.parse(source)
+    # Before Python 3.12, places within an f-string are not to be trusted.
+    quoted = {id(n) for node in ast.walk(tree) if isinstance(node, ast.JoinedStr) for n in ast.walk(node)}
+    edits = [
+        (span(node), text)
+        for node in ast.walk(tree)
+        if id(node) not in quoted and (text := replacement(node, lambda part: data[span(part)].decode()))
+    ]
+    result = bytearray(data)
+    for where, text in sorted(edits, reverse=True):
+        result[where] = text.encode()
+    return result.decode()
