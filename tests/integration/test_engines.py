@@ -150,6 +150,23 @@ def test_podman_builds_reproducibly_verifies_and_releases(slim, podman):
     assert "/stamp" in outcome.json["error"]
 
 
+def test_podman_gives_a_read_only_root_and_a_host_name_and_makes_no_missing_mount(slim, podman, tmp_path):
+    script = """\
+        import os, socket
+        assert os.statvfs("/").f_flag & os.ST_RDONLY and socket.gethostbyname(socket.gethostname())
+        open("/tmp/written", "w").close()
+        """
+    slim.env.update(podman)
+    slim.edit("images/mini/image.yaml", "answer.py", "answer.py, read_only: true")
+    slim.write({"scripts/answer.py": script}).run("pin")
+    slim.run("verify", "--stage=answer")
+    slim.edit(
+        "images/mini/image.yaml", "read_only: true", f"mounts: [{{source: {tmp_path}/none, target: /w}}]"
+    )
+    assert f"{tmp_path}/none" in slim.run("verify", "--stage=answer", status=5).stderr
+    assert not (tmp_path / "none").exists()
+
+
 def test_a_stage_runs_on_another_engine(slim, podman, tmp_path):
     mark = "import os; assert os.path.exists('/run/.containerenv'), 'not in Podman'"
     stages = f"stages:\n  - {{name: far, script: far.py, runs_on: '{podman['DOCKER_HOST']}'}}"
