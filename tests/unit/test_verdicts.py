@@ -21,7 +21,7 @@ from imagegate.verify.probes.isolation import conclusive, isolated
 
 STAGE = ScriptStage(name="check", script="check.py")
 GOOD = {"summary": "fine", "problems": []}
-PASSED = Finding(result="passed", summary="fine", outputs="[1]")
+PASSED = Finding(result="passed", summary="fine", outputs=[1])
 FAILED = Finding(result="failed", summary="wrong")
 
 
@@ -110,9 +110,9 @@ def test_a_failure_of_the_machine_is_no_verdict(finished):
         (PASSED, PASSED, {"fix": FAILED}, "passed"),
         (FAILED, PASSED, {"fix": FAILED}, "failed"),
         (replace(FAILED, result="not-run"), None, {}, "not-run"),
-        (PASSED, replace(PASSED, outputs="[2]"), {}, "failed"),
-        (PASSED, replace(FAILED, outputs="[1]"), {}, "failed"),
-        (replace(PASSED, outputs="[]"), replace(PASSED, outputs="[]"), {}, "failed"),
+        (PASSED, replace(PASSED, outputs=[2]), {}, "failed"),
+        (PASSED, replace(FAILED, outputs=[1]), {}, "failed"),
+        (replace(PASSED, outputs=[]), replace(PASSED, outputs=[]), {}, "failed"),
         (PASSED, None, {"fix": FAILED, "other": PASSED}, "failed"),
         (PASSED, None, {"fix": replace(FAILED, conclusive=False)}, "failed"),
         (PASSED, None, {"fix": replace(FAILED, result="not-run")}, "failed"),
@@ -146,7 +146,7 @@ def test_the_newest_verdict_is_kept_and_a_damaged_one_is_none(tmp_path, monkeypa
 @pytest.mark.parametrize(
     ("unpatched", "without", "conclusive"),
     [
-        (replace(PASSED, outputs="[2]"), {}, True),
+        (replace(PASSED, outputs=[2]), {}, True),
         (None, {"fix": PASSED}, True),
         (FAILED, {}, False),
         (None, {"fix": replace(FAILED, conclusive=False)}, False),
@@ -164,9 +164,9 @@ def test_outputs_are_compared_exactly_and_the_first_difference_is_shown():
         return judge_answer({**GOOD, "outputs": {"logprobs": [float("nan"), *[-0.5] * 99, last]}}, "")
 
     assert compare(outputs(float("-inf")), outputs(float("-inf")), {}).result == "passed"
-    for other in (float("inf"), float("nan"), None, "-Infinity"):
+    for other in (float("inf"), float("nan"), None, "-inf"):
         summary = compare(outputs(float("-inf")), outputs(other), {}).summary
-        assert "at ['logprobs'][100]: -Infinity against" in summary
+        assert "at ['logprobs'][100]: {'float': '-inf'} against" in summary
 
 
 @pytest.mark.parametrize(

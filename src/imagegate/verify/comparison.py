@@ -1,6 +1,5 @@
 """A stage's verdict, given what the same check found on the image and on its controls. Pure."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,16 +15,6 @@ _SHOWN = 200
 class _Problem:
     text: str
     conclusive: bool = True
-
-
-@dataclass(frozen=True)
-class _Constant:
-    """Infinity or NaN. Unlike a float, this NaN equals itself."""
-
-    name: str
-
-    def __repr__(self) -> str:
-        return self.name
 
 
 def compare(own: Finding, unpatched: Finding | None, without: Mapping[str, Finding]) -> Finding:
@@ -72,7 +61,7 @@ def _disagreement(own: Finding, unpatched: Finding) -> _Problem | None:
             f"it did not pass on the unpatched base, so there is nothing to compare with: {unpatched.summary}",
             conclusive=False,
         )
-    found, expected = (json.loads(each.outputs, parse_constant=_Constant) for each in (own, unpatched))
+    found, expected = own.outputs, unpatched.outputs
     if found in (None, "", [], {}):
         return _Problem("`same_as_base` compares the `outputs` of its results, and it wrote none")
     if found != expected:

@@ -1,7 +1,7 @@
 """What a stage found, and the record of it that is stored, signed and judged by the gate."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -40,8 +40,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     summary: str
     measurements: tuple[Measurement, ...] = ()
     log: str = ""
-    # What `same_as_base` compares, as the text of Python's JSON writer, which also spells infinity and NaN.
-    outputs: str = "null"
+    # What `same_as_base` compares. It holds only what JSON does, so that it comes back from a cache the same.
+    outputs: Any = None
     # Whether the check ran and gave its answer. The gate lets no later pass undo a conclusive failure.
     conclusive: bool = True
     # Whether this failure, on a control, shows what the control lacks. None: if it is conclusive.

@@ -1,6 +1,5 @@
 """From how a probe's container ended to a verdict. Nothing but the probe's own answer is a pass."""
 
-import json
 import math
 import signal
 from typing import Any
@@ -23,6 +22,7 @@ _IMAGE_AT_FAULT = (
     "chdir to cwd",
 )
 _KILLED = 128 + signal.SIGKILL
+_DEEPEST_OUTPUTS = 64
 
 
 class _Answer(msgspec.Struct, frozen=True):
@@ -67,9 +67,9 @@ def judge_answer(reported: object, log: str) -> Finding:
     try:
         answer = msgspec.convert(reported, _Answer)
         listed = msgspec.convert(answer.measurements, list[_Reported])
-        measurements = tuple(map(_measurement, listed))
+        measurements, outputs = tuple(map(_measurement, listed)), _storable(answer.outputs)
     except msgspec.ValidationError as error:
-        summary = f"the results are not valid: {error}. A measurement has name, value, and max, min or unit."
+        summary = f"the results are not valid: {error}"
         return Finding(result="failed", summary=summary, log=log, conclusive=False)
     beyond = [str(measurement) for measurement in measurements if not measurement.within_limits]
     problems = [*answer.problems, *beyond]
@@ -78,7 +78,7 @@ def judge_answer(reported: object, log: str) -> Finding:
         summary=_encodable("\n".join(problems) or answer.summary),
         measurements=measurements,
         log=log,
-        outputs=json.dumps(answer.outputs),
+        outputs=outputs,
         conclusive=answer.conclusive or not problems,
         proof=answer.proof,
     )
@@ -129,6 +129,19 @@ def _no_verdict(problem: str, detail: str) -> Unavailable:
 def _encodable(text: str) -> str:
     """A model's output may hold half a surrogate pair, which neither UTF-8 nor a signed record can."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def _storable(value: object, depth: int = 0) -> object:
+    """JSON lacks infinity and NaN, and would store each as null. Spelt out, NaN also equals itself."""
+    if depth > _DEEPEST_OUTPUTS:
+        raise msgspec.ValidationError(f"`outputs` are nested more than {_DEEPEST_OUTPUTS} levels deep")
+    if isinstance(value, dict):
+        return {_encodable(key): _storable(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_storable(item, depth + 1) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    return _encodable(value) if isinstance(value, str) else value
 
 
 def _measurement(reported: _Reported) -> Measurement:

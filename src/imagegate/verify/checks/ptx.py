@@ -74,7 +74,9 @@ def _binding_failure(stage: PtxStage, subject: Subject, plans: Sequence[Plan]) -
         for plan in plans
         for path, data in plan.shipped_text().items()
     ]
-    finding = subject.probe(stage, "files", {"files": files, "needs": ()}) if files else None
+    # The entry point and the set of packages are for the `files` stage to judge.
+    request = {"files": files, "needs": (), "entry_point": (), "base_packages": None}
+    finding = subject.probe(stage, "files", request) if files else None
     return finding if finding and finding.result != "passed" else None
 
 
