@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import random
 import shlex
 import subprocess
 import sys
@@ -118,3 +119,33 @@ def test_fault_46_a_file_patched_by_its_absolute_path_is_followed_too(root):
 def test_any_other_command_is_not_followed(line):
     env = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
     assert follow(shlex.split(line), env) is None
+
+
+def test_no_command_line_raises(root):
+    words = [
+        "env",
+        "sh",
+        "python3",
+        "serve",
+        "-S",
+        "-c",
+        "-C",
+        "-u",
+        "-m",
+        "-X",
+        "-",
+        "--",
+        "",
+        "A=$B",
+        "'",
+        "\0",
+    ]
+    words += ["cd", "exec", "export", ";", "/", "-mtorch.distributed.run", "a.py", "--check-hash-based-pycs"]
+    draw, env = random.Random(46), {"PATH": f"{root}/good/bin:{os.defpath}"}
+    followed = 0
+    for _ in range(2000):
+        rest = [" ".join(draw.choices(words, k=draw.choice([1, 1, 3]))) for _ in range(draw.randrange(5))]
+        if command := follow([draw.choice(words[:4]), *rest], env):
+            assert command.python.startswith(f"{root}/good/bin/python")
+            followed += 1
+    assert followed > 500
