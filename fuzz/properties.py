@@ -17,6 +17,7 @@ from imagegate.binary.ptx_scan import scan
 from imagegate.binary.ptx_summary import summarize
 from imagegate.config import checksums
 from imagegate.errors import BadInput
+from imagegate.image import dockerfile_parser, strict_shell
 from imagegate.kernels import gpus
 from imagegate.overlay import unified_diff
 from imagegate.overlay.changes import Overlap, render
@@ -26,6 +27,19 @@ from imagegate.verify.probes import results_file
 
 # Parts an input of `diff_round_trip` into a file before and after.
 SEPARATOR = b"\0"
+
+
+def dockerfile(data: bytes) -> None:
+    """Any text splits into instructions that do not overlap, and making its steps strict changes no other."""
+    parsed = dockerfile_parser.parse(data.decode(errors="replace"))
+    parsed.stages({})
+    lines = [number for instruction in parsed.instructions for number in instruction.lines]
+    assert lines == sorted(set(lines))
+    before, after = (
+        [str(each) if each.keyword != "RUN" else "" for each in file.instructions]
+        for file in (parsed, strict_shell.strict(parsed))
+    )
+    assert before == after
 
 
 def device_code(data: bytes) -> None:

@@ -142,5 +142,26 @@ TARGETS = {
         lambda: [b"debian", b"localhost:5000/a/b-c:v1.2@sha256:" + _HEX, b"[::1]:443/a__b", b"a" * 240],
         (b"docker.io/", b"index.docker.io/", b"localhost", b"library/", b"@sha256:" + _HEX, b":1", b"a" * 8),
     ),
+    "dockerfile": Target(
+        properties.dockerfile,
+        lambda: [
+            b'ARG A=a B="${A:-b}"\nFrom \\\n# c\n $B AS x\nRUN a | b; c\nRUN <<-E\n\tFROM y\n\tE\nCOPY ["a", "b"]\n',
+            b'# escape=`\nFROM a\nRUN --mount=a="b c" sh <<A `\n <<"B"\na|b\nA\nB\nRUN ["sh", "-c", "a;b"]\nUSER 1\n',
+        ],
+        (
+            b"\\\n",
+            b"`\n",
+            b"\nRUN ",
+            b" <<E",
+            b"\nE\n",
+            b"#!/bin/sh\n",
+            b"|",
+            b";",
+            b"'",
+            b'"',
+            b"${A:+",
+            b"}",
+        ),
+    ),
     "elf": Target(properties.library, _libraries, _EXTREMES),
 }

@@ -175,6 +175,12 @@ def test_a_library_that_the_new_base_cannot_load_is_named(workspace, derive, sma
     workspace.run("pin")
 
     assert workspace.run("pin", f"--base={with_library}", "--json").json["move"]["libraries"] == []
+    refused = workspace.run("pin", f"--base={small_base}", "--json", status=3)
+    assert "--allow-lost=demo/fast.so" in refused.stderr
+    # With a stage that names it, that stage is what stops the release.
+    workspace.edit(
+        "images/mini/image.yaml", "stages:", "stages:\n  - {name: l, check: libraries, modules: [demo.fast]}"
+    )
     [problem] = workspace.run("pin", f"--base={small_base}", "--json").json["move"]["libraries"]
     assert "demo/fast.so" in problem
     assert "libvendor.so.1" in problem

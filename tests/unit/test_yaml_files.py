@@ -9,8 +9,9 @@ from imagegate.config.channels import Policy
 from imagegate.config.kernel import Kernel
 from imagegate.config.overlay import Overlay
 from imagegate.config.pins import Pins
-from imagegate.config.recipe import Recipe, read_requirements
+from imagegate.config.recipe import Recipe
 from imagegate.config.repository import Repository
+from imagegate.config.requirements import read_requirements
 from imagegate.config.toolchain import Toolchain
 from imagegate.config.variant import Variant
 from imagegate.errors import BadInput

@@ -1,17 +1,15 @@
 """What a variant must say for a team's own Dockerfile to build as it did before."""
 
 import glob
-import json
 import posixpath
 import re
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from imagegate.config.text import read_text, shown
 from imagegate.errors import BadInput
-from imagegate.image import dockerfile
+from imagegate.image.dockerfile_parser import Dockerfile, From, Instruction, expand, parse
 from imagegate.reference import Reference
 
 EVERYTHING = "."
@@ -31,17 +29,18 @@ class Needs:
 
 
 def read_needs(path: Path) -> Needs:
-    text = read_text(path)
-    starts = dockerfile.starts(text, {})
+    """Returns the base, context and secrets that the Dockerfile at `path` is built with."""
+    dockerfile = parse(read_text(path))
+    starts = dockerfile.stages({})
     base = _base(path, starts)
     not_images = {base, "scratch", *((start.stage or "").lower() for start in starts)}
     others = [
         start.image for start in starts if start.image != base and start.image.lower() not in not_images
     ]
-    lines = [line.split(None, 1) for line in dockerfile.instructions(_without_heredocs(text))]
-    steps = [(words[0].upper(), words[1]) for words in lines if len(words) == 2]
-    mounts = [mount for kind, rest in steps if kind == "RUN" for mount in _mounts(rest)]
-    sources = [source for kind, rest in steps if kind in ("COPY", "ADD") for source in _copied(rest)]
+    runs = [step for step in dockerfile.instructions if step.keyword == "RUN"]
+    copies = [step for step in dockerfile.instructions if step.keyword in ("COPY", "ADD")]
+    mounts = [mount for step in runs for mount in _mounts(dockerfile, step)]
+    sources = [source for step in copies for source in _copied(dockerfile, step)]
     sources += [
         mount.get("source") or mount.get("src") or EVERYTHING
         for mount in mounts
@@ -57,11 +56,11 @@ def read_needs(path: Path) -> Needs:
         tuple(dict.fromkeys(others)),
         _context(path, sources),
         {name: re.sub(r"\W|^(?=\d)", "_", name).upper() for name in secrets if name},
-        any(kind == "RUN" for kind, _ in steps),
+        bool(runs),
     )
 
 
-def _base(path: Path, starts: list[dockerfile.Start]) -> str:
+def _base(path: Path, starts: list[From]) -> str:
     if not starts:
         raise BadInput(f"{shown(path)} has no FROM line", remedy="Give --from-dockerfile a Dockerfile.")
     image = starts[-1].image
@@ -83,34 +82,18 @@ def _base(path: Path, starts: list[dockerfile.Start]) -> str:
     return image
 
 
-def _without_heredocs(text: str) -> str:
-    """Their lines are a script's or a file's, whatever word they start with."""
-    heredoc = r"""(?ms)^([ \t]*(?i:RUN|COPY|ADD)\b[^\n]*?<<-?["']?(\w+)[^\n]*\n).*?^\t*\2$"""
-    return re.sub(heredoc, r"\1", text)
-
-
-def _split_flags(rest: str) -> tuple[list[str], str]:
-    flags = re.match(r"(?:--\S+\s+)*", rest)
-    assert flags
-    return flags[0].split(), rest[flags.end() :]
-
-
-def _mounts(rest: str) -> Iterator[dict[str, str]]:
-    for flag in _split_flags(rest)[0]:
+def _mounts(dockerfile: Dockerfile, step: Instruction) -> Iterator[dict[str, str]]:
+    for flag in step.flags:
         if flag.startswith("--mount="):
-            options = flag.removeprefix("--mount=").replace('"', "").split(",")
+            options = expand(flag.removeprefix("--mount="), dockerfile.escape).split(",")
             yield dict(option.partition("=")[::2] for option in options)
 
 
-def _copied(rest: str) -> list[str]:
-    flags, paths = _split_flags(rest)
-    if any(flag.startswith("--from=") for flag in flags):
+def _copied(dockerfile: Dockerfile, step: Instruction) -> list[str]:
+    if any(flag.startswith("--from=") for flag in step.flags):
         return []
-    try:
-        words = json.loads(paths) if paths.startswith('["') else shlex.split(paths)
-    except ValueError:
-        return [EVERYTHING]
-    return [word for word in words[:-1] if not re.match(r"<<|\w+://|git@", word)]
+    words = step.argv or dockerfile.words(step)
+    return [expand(word, dockerfile.escape) for word in words[:-1] if not re.match(r"<<|\w+://|git@", word)]
 
 
 def _context(path: Path, sources: list[str]) -> tuple[str, ...]:

@@ -81,10 +81,13 @@ class Variant(Settings, frozen=True, kw_only=True):
         dict[Name, VariableName], doc("BuildKit secrets: id to the host variable that holds each.")
     ] = {}
     network: Annotated[bool, doc("Let the template's `RUN` steps use the network.")] = False
+    lenient_shell: Annotated[
+        bool, doc("Let a `RUN` step go on after one of its commands has failed: no `errexit` or `pipefail`.")
+    ] = False
     requirements: Annotated[
         str | None,
         doc(
-            "A file of `name==version --hash=sha256:...` lines to install before the overlays, without dependencies."
+            "A requirements file with hashes, as pip-compile or uv writes it, to install before the overlays."
         ),
     ] = None
     overlays: Annotated[tuple[Name, ...], doc("Folders of `overlays/`, applied in order.")] = ()

@@ -3,19 +3,20 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 from imagegate.errors import BadInput
+from imagegate.image.dockerfile_parser import BACKSLASH, parse
 
 
-def quoted(text: str) -> str:
-    """One word, with nothing in it expanded."""
+def quoted(text: str, escape: str = BACKSLASH) -> str:
+    """Returns the text as one word, with nothing in it expanded."""
     if "\n" in text or "\r" in text:
         raise BadInput(
             f"{text[:60]!r} holds a line break, which a Dockerfile cannot write",
             remedy="Put the text on one line (in YAML, `>-` folds it), or ship it as a file.",
         )
-    return '"' + re.sub(r'(["\\$])', r"\\\1", text) + '"'
+    return '"' + re.sub(f'["${re.escape(escape)}]', lambda special: escape + special[0], text) + '"'
 
 
 def env(values: Mapping[str, str]) -> list[str]:
@@ -39,42 +40,27 @@ def copy(source: str, destination: str, uid: int, gid: int) -> str:
     return f"COPY --chown={uid}:{gid} {json.dumps(paths, ensure_ascii=False)}"
 
 
-def instructions(text: str) -> list[str]:
-    """The instructions of a Dockerfile, each on one line, without comments."""
-    lines = [line for line in text.splitlines() if line.strip() and not line.lstrip().startswith("#")]
-    return re.sub(r"\\[ \t]*\n", " ", "\n".join(lines)).splitlines()
+def with_escape(lines: list[str], escape: str) -> list[str]:
+    """Returns lines that this module wrote, as they must stand in a Dockerfile with that `# escape=`."""
+    if escape == BACKSLASH:
+        return lines
 
+    def respelt(text: str) -> str:
+        def one(found: re.Match[str]) -> str:
+            return BACKSLASH if found[1] == BACKSLASH else escape + (found[1] or escape)
 
-@dataclass(frozen=True)
-class Start:
-    """A FROM line."""
+        return re.sub(rf"\\(.)|{escape}", one, text)
 
-    image: str
-    # Where the image's name stands in the text.
-    span: tuple[int, int]
-    stage: str | None
-
-
-def starts(text: str, build_args: Mapping[str, str]) -> list[Start]:
-    """Each FROM, with the ARGs that stand before the first one filled in."""
-    lines = list(
-        re.finditer(
-            r"(?m)^[ \t]*(?:FROM|from)(?:[ \t]+--\S+)*[ \t]+(\S+)(?:[ \t]+(?i:AS)[ \t]+(\S+))?[ \t]*$", text
-        )
-    )
-    defaults = re.findall(
-        r"""(?im)^[ \t]*ARG[ \t]+(\w+)=["']?([^\s"']*)""", text[: lines[0].start()] if lines else ""
-    )
-    values: dict[str, str] = {}
-
-    def filled(word: str) -> str:
-        pattern = r"\$(?:\{(\w+)(?::-([^}]*))?\}|(\w+))"
-        return re.sub(pattern, lambda use: values.get(use[1] or use[3]) or use[2] or "", word)
-
-    for name, default in defaults:
-        values[name] = build_args.get(name, filled(default))
-    values = {**build_args, **values}
-    return [Start(filled(line[1]), line.span(1), line[2]) for line in lines]
+    written = parse("\n".join(lines))
+    changed = []
+    for instruction in written.instructions:
+        arguments = instruction.arguments
+        if instruction.keyword in ("ENV", "LABEL"):
+            arguments = respelt(arguments)
+        elif instruction.keyword == "COPY" and instruction.argv:
+            arguments = json.dumps([respelt(path) for path in instruction.argv], ensure_ascii=False)
+        changed.append(replace(instruction, arguments=arguments))
+    return [written.with_replaced(changed).text]
 
 
 def _pairs(instruction: str, pairs: Sequence[str]) -> list[str]:

@@ -13,8 +13,10 @@ from imagegate.engine.client import Engine
 from imagegate.errors import BadInput
 from imagegate.image.assembly import Assembly
 from imagegate.image.bases import find_base, needs_pull, pin_base
+from imagegate.image.context import repository_files
 from imagegate.image.proofs import check_proofs
 from imagegate.image.target import Target, base_text, pin_follows
+from imagegate.image.template import render_template
 from imagegate.overlay.stack import pin_stack
 
 
@@ -80,7 +82,10 @@ def assemble_on(
 
 
 def make_pins(assembly: Assembly) -> Pins:
+    """Returns the variant's pins on the assembly's base. It refuses what a build would refuse of its inputs."""
     target = assembly.target
+    repository_files(target.repository, target.variant.context, target.described_in)
+    render_template(target.repository, target.name, target.variant, assembly.base.name)
     overlays = pin_stack(target.overlays, assembly.originals, target.name, remember=True)
     # Finds a file that has no place in the image, in an overlay that is off as well.
     assembly.patched(target.overlays_on, pinned=False)

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from imagegate.config import yaml_file
-from imagegate.config.recipe import Recipe, read_requirements
+from imagegate.config.recipe import Recipe
 from imagegate.config.repository import Repository
+from imagegate.config.requirements import read_requirements
 from imagegate.config.text import shown
 from imagegate.engine import builder
 from imagegate.engine.client import Engine, Image
@@ -13,7 +14,10 @@ from imagegate.errors import BadInput
 from imagegate.hashing import fingerprint, sha256
 from imagegate.host import storage, wheels
 from imagegate.image import debian, dockerfile
+from imagegate.image.context import File, write_files
+from imagegate.image.context_files import is_executable
 from imagegate.image.names import local_name
+from imagegate.image.recipe_files import recipe_files
 from imagegate.image.survey import Surveyor
 from imagegate.reference import Reference
 
@@ -34,18 +38,39 @@ class RecipeSource:
     workshop: "RecipeSource | None"
     requirements: list[wheels.Requirement]
     setup_wheels: list[wheels.Requirement]
-    setup_files: dict[str, bytes]
+    setup_files: dict[str, File]
 
     @property
     def hash(self) -> str:
-        """Of what the recipe means: its comments and line ends do not count."""
-        files = {name: sha256(data.replace(b"\r\n", b"\n")) for name, data in self.setup_files.items()}
+        """Returns a hash of what the recipe means. Comments, line ends and package indexes do not count."""
+        script = self.recipe.setup and self.recipe.setup.script
+        # Python runs the script, so its own mode makes no difference.
+        files = {name: _file_hash(file, with_mode=name != script) for name, file in self.setup_files.items()}
         needs = [source and source.hash for source in (self.parent, self.workshop)]
-        return fingerprint(self.recipe, needs, self.requirements, self.setup_wheels, files)
+        return fingerprint(self.recipe, needs, _pinned(self.requirements), _pinned(self.setup_wheels), files)
 
     @property
     def reference(self) -> Reference:
         return local_name(f"base/{self.name.lower()}", self.hash)
+
+
+def _file_hash(file: File, with_mode: bool) -> str:
+    assert isinstance(file.content, bytes)
+    return sha256(file.content.replace(b"\r\n", b"\n")) + " executable" * (
+        with_mode and is_executable(file.mode)
+    )
+
+
+def _pinned(requirements: list[wheels.Requirement]) -> list[dict[str, object]]:
+    return [
+        {
+            "name": r.name,
+            "version": r.version,
+            "hashes": r.hashes,
+            **({"marker": r.marker} if r.marker else {}),
+        }
+        for r in requirements
+    ]
 
 
 def load_recipe(repository: Repository, name: str, needed_by: tuple[str, ...] = ()) -> RecipeSource:
@@ -63,14 +88,7 @@ def load_recipe(repository: Repository, name: str, needed_by: tuple[str, ...] = 
     setup_files = {}
     if setup := recipe.setup:
         repository.file(f"images/recipes/{name}/{setup.script}", shown(path))
-        read_already = {path.name, recipe.requirements, setup.wheels}
-        setup_files = {
-            relative: file.read_bytes()
-            for file in sorted(folder.rglob("*"))
-            if file.is_file()
-            and (relative := file.relative_to(folder).as_posix()) not in read_already
-            and not any(part.startswith(".") or part == "__pycache__" for part in relative.split("/"))
-        }
+        setup_files = recipe_files(folder, {path.name, recipe.requirements, setup.wheels})
     return RecipeSource(
         name,
         folder,
@@ -132,9 +150,7 @@ def _install_step(context: Path, source: RecipeSource, platform: wheels.Platform
 def _setup_steps(context: Path, source: RecipeSource, script: str, platform: wheels.Platform) -> list[str]:
     folder = context / f"recipe-{source.hash[:16]}"
     _place(wheels.fetch(source.setup_wheels, platform, source.recipe.fallback_index), folder / "wheels")
-    for name, data in source.setup_files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(data)
+    write_files(source.setup_files, folder)
     run = dockerfile.exec_form("RUN", ["python3", "-B", "-u", f"/recipe/{script}"])
     return [f"COPY {folder.name}/ /recipe/", "WORKDIR /out", "WORKDIR /recipe", run]
 
@@ -147,5 +163,4 @@ def _place(files: list[Path], folder: Path) -> None:
 
 def _platform(engine: Engine, image: Image) -> wheels.Platform:
     survey = Surveyor(engine, image, "python3", {}).survey()
-    python = ".".join(survey.python.split(".")[:2])
-    return wheels.Platform(python, MACHINES[image.architecture], int(survey.glibc.split(".")[1]))
+    return wheels.Platform(survey.python, MACHINES[image.architecture], int(survey.glibc.split(".")[1]))

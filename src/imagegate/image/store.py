@@ -2,9 +2,10 @@
 
 from imagegate.engine import builder
 from imagegate.engine.client import Engine, Image
-from imagegate.errors import Drift
+from imagegate.errors import BadInput, Drift
 from imagegate.hashing import fingerprint
 from imagegate.host import storage
+from imagegate.image import strict_shell
 from imagegate.image.context import Context
 from imagegate.image.names import local_name
 from imagegate.image.target import Target
@@ -41,7 +42,12 @@ def build_afresh(
     with storage.scratch_directory() as folder:
         context.write(folder)
         title = f"Building {target.name}" + (f" ({role})" if role else "")
-        image = builder.build(engine, folder, lambda built: name_of(target, built, role), title, options)
+        try:
+            image = builder.build(engine, folder, lambda built: name_of(target, built, role), title, options)
+        except BadInput as error:
+            if not variant.lenient_shell and (refusal := strict_shell.refusal(error, target.described_in)):
+                raise refusal from error
+            raise
     if image.layers[: len(base.layers)] != base.layers:
         raise Drift(
             f"the image of {target.name} was not built on its pinned base",

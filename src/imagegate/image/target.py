@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from imagegate.config.pins import BasePin, Pins
-from imagegate.config.recipe import read_requirements
 from imagegate.config.repository import Repository
+from imagegate.config.requirements import read_requirements
 from imagegate.config.text import shown
 from imagegate.config.variant import RecipeBase, Stage, Variant
 from imagegate.errors import BadInput, Drift, suggest
@@ -76,7 +76,11 @@ class Target:
 
     @property
     def requirement_pins(self) -> dict[str, str]:
-        return {str(wanted): fingerprint(sorted(wanted.hashes)) for wanted in self.requirements}
+        """Returns what the pins keep of each requirement, which is nothing of where it is fetched from."""
+        return {
+            " ; ".join(filter(None, [str(wanted), wanted.marker])): fingerprint(sorted(wanted.hashes))
+            for wanted in self.requirements
+        }
 
     @property
     def overlays_on(self) -> tuple[str, ...]:

@@ -1,12 +1,14 @@
 """`pin`."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from imagegate.tasks.command import VARIANT, Fields, command
+from imagegate.tasks.command import VARIANT, Fields, command, listed
 
 if TYPE_CHECKING:
     from imagegate.config.pins import BasePin, Pins
     from imagegate.image.assembly import Assembly
+    from imagegate.image.losses import Loss
 
 
 @command(
@@ -18,7 +20,9 @@ if TYPE_CHECKING:
         "update_base": "Move to what the base's tag names now; from a stand-in, to the real base.",
         "base": "Pin this image in place of the one that image.yaml names.",
         "stand_in": "Pin the variant's stand-in.",
+        "allow_lost": "Accept the loss of this edit, stage or library. May be repeated.",
     },
+    repeated=["allow_lost"],
 )
 def pin(
     variant: str = "",
@@ -27,10 +31,12 @@ def pin(
     base: str = "",
     stand_in: bool = False,
     dry: bool = False,
+    allow_lost: Sequence[str] = (),
 ) -> Fields:
     """Write pins/VARIANT.yaml: the base, each patched file before and after, and each kernel's PTX.
 
     A move to another base first shows what it does to packages, edits and libraries.
+    If an edit, a stage or a library would be lost, it exits 3 until --allow-lost names each.
     """
     import shlex
 
@@ -40,7 +46,7 @@ def pin(
     from imagegate.engine.connect import connect, find_running
     from imagegate.errors import BadInput, Drift, Unavailable
     from imagegate.host import storage
-    from imagegate.image import pinning
+    from imagegate.image import losses, pinning
     from imagegate.image.target import pin_follows
     from imagegate.report.changes import print_diff
     from imagegate.report.pin_diff import pin_diff
@@ -52,6 +58,8 @@ def pin(
     described, path = repository.variant(name), repository.pins_path(name)
     earlier = repository.pins(name) if check else repository.pins_if_any(name)
     flags = {"--update-base": update_base, f"--base={base}": base, "--stand-in": stand_in}
+    allowed = listed(allow_lost)
+    flags |= {f"--allow-lost={id_}": True for id_ in allowed}
     again = shlex.join(
         ["invoke", "pin", f"--variant={name}", *(flag for flag, given in flags.items() if given)]
     )
@@ -79,9 +87,13 @@ def pin(
         return {**fields, "changed": None}
 
     if earlier and earlier.base != assembly.target.pins.base:
-        pins = _pin_on_new_base(earlier, assembly, again, fields)
+        pins, lost = _pin_on_new_base(earlier, assembly, again, fields)
     else:
-        pins = pinning.make_pins(assembly)
+        pins, lost = pinning.make_pins(assembly), []
+    if earlier:
+        lost = [*losses.lapsed(earlier, pins, assembly.target), *lost]
+    fields["lost"] = lost
+    _require_allowed(lost, allowed, again, {**fields, "changed": pins != earlier})
     fields |= {"changed": pins != earlier, "pins": pins}
     if pins == earlier:
         console.say(f"{shown(path)} is up to date.")
@@ -97,6 +109,26 @@ def pin(
     on = f"{pins.base}{' (the stand-in)' * pins.base.stand_in}"
     console.say(f"{'Would write' if dry else 'Wrote'} {shown(path)}, on {on}.")
     return fields
+
+
+def _require_allowed(
+    lost: "list[Loss]", allowed: Sequence[str], again: str, fields: dict[str, object]
+) -> None:
+    import shlex
+
+    from imagegate import console
+    from imagegate.errors import Drift
+
+    if refused := [loss for loss in lost if loss.id not in allowed]:
+        flags = shlex.join(dict.fromkeys(f"--allow-lost={loss.id}" for loss in refused))
+        raise Drift(
+            "the image would lose what it has under the present pins",
+            details=[loss.message for loss in refused],
+            remedy=f"Nothing was written. Mend each, or if the loss is meant, run: {again} {flags}",
+            fields=fields,
+        )
+    for loss in lost:
+        console.say(f"Allowed: {loss.message}.", "yellow")
 
 
 def _tag_has_moved(pinned: "BasePin", check: bool, again: str, fields: dict[str, object]) -> bool:
@@ -123,7 +155,9 @@ def _tag_has_moved(pinned: "BasePin", check: bool, again: str, fields: dict[str,
     return True
 
 
-def _pin_on_new_base(earlier: "Pins", assembly: "Assembly", again: str, fields: dict[str, object]) -> "Pins":
+def _pin_on_new_base(
+    earlier: "Pins", assembly: "Assembly", again: str, fields: dict[str, object]
+) -> "tuple[Pins, list[Loss]]":
     from imagegate.errors import Drift
     from imagegate.image import pinning
     from imagegate.report import base_move
@@ -131,7 +165,7 @@ def _pin_on_new_base(earlier: "Pins", assembly: "Assembly", again: str, fields: 
     move = fields["move"] = base_move.preview(earlier, assembly)
     base_move.print_move(move, assembly)
     try:
-        return pinning.make_pins(assembly)
+        return pinning.make_pins(assembly), list(base_move.lost_libraries(move, assembly))
     except Drift as error:
         remedy = base_move.ways_out(move, assembly, again) or error.remedy
         raise Drift(
