@@ -139,7 +139,9 @@ def test_fault_56_litter_in_a_context_is_left_out(with_assets):
     ships(with_assets, "assert os.listdir('/assets') == ['words.key']")
 
 
-def test_good_requirements_from_pip_compile(slim, tmp_path_factory):
+def test_good_requirements_from_pip_compile(slim, derive, small_base, slim_base, tmp_path_factory):
+    codec = "/usr/lib/python3.11/encodings/cp437.py"  # which zipfile needs, and the slim base lacks
+    slim.edit(VARIANT, slim_base, derive(f"COPY --from={small_base} {codec} {codec}", base=slim_base))
     folder = tmp_path_factory.mktemp("private-index")
     text = (
         f"# Compiled\n--find-links {folder}\n\n"
