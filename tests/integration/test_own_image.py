@@ -53,10 +53,11 @@ def test_a_dockerfile_builds_with_its_files_arguments_and_secret(workspace, engi
         """build_args: {MODEL: 'big "$1"', STATUS: 0, MODLE: x}\nlabels: {team: serving}\noverlays: []"""
     )
     workspace.edit("images/app/image.yaml", "overlays: []", settings)
+    assert "no `ARG MODLE`" in workspace.run("build-image", status=2).stderr
+    workspace.edit("images/app/image.yaml", ", MODLE: x", "")
     built = workspace.run("build-image", "--json")
     image, code = built.json["image"], "import main; print(open('model').read().strip(), open('size').read())"
     assert run_python(engine, image, code) == 'big "$1"|a b 32'
-    assert "no `ARG MODLE`" in built.stderr
     assert (engine.inspect(image).labels["team"], engine.inspect(image).labels[f"{OCI}title"]) == (
         "serving",
         "theirs",
