@@ -97,6 +97,7 @@ CREDENTIALS = [
     ("/app/account.json", json.dumps({"private_key": KEY}), "a private key"),
     ("/app/identity", made_up.private_key(Encoding.DER), "a private key"),
     ("/tmp/src.tgz", tarred({"a/.netrc": f"default password {PASSWORD}"}, "w:gz"), "a netrc password"),
+    ("/tmp/src.tar", tarred({".netrc": f"default password {PASSWORD}"}), "a netrc password"),
 ]
 
 
@@ -191,8 +192,8 @@ def test_a_secret_in_a_files_name_is_found_and_not_repeated(tmp_path):
     [
         (f"login {VALUE}.", "login ***."),
         (f"{VALUE[9:]} was cut", "*** was cut"),
-        (f"{VALUE[-5:]} was cut", "*** was cut"),
-        (f"cut at {VALUE[:9]}", "cut at ***"),
+        (f"{VALUE[-5:]}{'.' * 1000}{VALUE[:9]}", f"***{'.' * 1000}***"),
+        (f"{VALUE[-5:]} starts a name by chance", f"{VALUE[-5:]} starts a name by chance"),
         (f"got '{VALUE[:20]}...'", "got '***...'"),
         (f"grep: \x1b[31m{VALUE[:7]}\x1b[m{VALUE[7:14]}\x1b[K{VALUE[14:]}!", "grep: ***!"),
         (f"token {GITHUB}\n", "token ***\n"),

@@ -121,7 +121,7 @@ class Engine:
     def history(self, image: Image) -> list[str]:
         """Returns the text that each step of the build left in the image, newest first."""
         with self.doing(f"read the history of {image.short_id}"):
-            return [f"{step['CreatedBy']}\n{step['Comment']}" for step in self.api.history(image.id)]
+            return [step["CreatedBy"] for step in self.api.history(image.id)]
 
     def tag(self, image: Image, name: Reference) -> None:
         with self.doing(f"tag {name}"):

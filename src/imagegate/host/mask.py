@@ -11,8 +11,10 @@ from imagegate.host.secret_values import is_distinctive, spellings
 
 STARS = "***"
 _SHORTEST = 4
-# A piece of a secret that is twice this long is masked wherever it stands: a program may cut or wrap its lines.
-_PIECE = 8
+# A piece of a secret of this length is masked wherever it stands: a program may cut or wrap its lines.
+_PIECE = 16
+# A text this long may be what was kept of a longer one, and start or end inside a secret.
+_MAY_BE_CUT = 1000
 _SECRET_NAME = re.compile(
     r"(?i)(?:TOKEN|SECRET|PASS(?:WORD|WD|PHRASE)?|_PWD|_PAT|KEY|CREDENTIALS?|_AUTH|JWT)(?:_V?\d+)?$"
 )
@@ -29,6 +31,12 @@ class Mask:
         lines = [line.strip() for value in values for line in value.splitlines()]
         values += [*filter(is_distinctive, lines), *_ambient_secrets()]
         self._secrets = {found for value in values for found in spellings(value) if len(found) >= _SHORTEST}
+        self._pieces = {
+            secret[at : at + _PIECE]
+            for secret in self._secrets
+            # Each piece costs a pass over the text, so a long secret gives fewer.
+            for at in range(0, len(secret) - _PIECE + 1, 1 if len(secret) < 100 else _SHORTEST)
+        }
 
     def __call__(self, text: str) -> str:
         """Returns the text without the known values, and without what has the form of a credential."""
@@ -43,15 +51,14 @@ class Mask:
         return _starred(text, [span for secret in self._secrets for span in _occurrences(secret, text)])
 
     def _spans(self, text: str) -> Iterator[tuple[int, int]]:
-        for secret in self._secrets:
-            yield from _occurrences(secret, text)
-            for at in range(0, len(secret) - _PIECE + 1, _PIECE // 2):
-                yield from _occurrences(secret[at : at + 2 * _PIECE], text, shortest=2 * _PIECE)
-            # The text may have been cut inside a secret, at either end.
-            for size in range(_SHORTEST, min(len(secret), len(text) + 1)):
+        for part in (*self._secrets, *self._pieces):
+            if part in text:
+                yield from _occurrences(part, text)
+        for secret in self._secrets if len(text) >= _MAY_BE_CUT else ():
+            for size in range(_SHORTEST, len(secret)):
                 if text.startswith(secret[-size:]):
                     yield 0, size
-                if size >= _PIECE and text.endswith(secret[:size]):
+                if text.endswith(secret[:size]):
                     yield len(text) - size, len(text)
 
 
@@ -82,8 +89,8 @@ def _text_of(path: str) -> str:
         return ""
 
 
-def _occurrences(part: str, text: str, shortest: int = 1) -> Iterator[tuple[int, int]]:
-    at = text.find(part) if len(part) >= shortest else -1
+def _occurrences(part: str, text: str) -> Iterator[tuple[int, int]]:
+    at = text.find(part)
     while at >= 0:
         yield at, at + len(part)
         at = text.find(part, at + len(part))

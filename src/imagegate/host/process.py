@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from imagegate.errors import Unavailable
+from imagegate.host.mask import Mask
 
 _KEPT_LINES = 2000
 _KEPT_BYTES = 1 << 20
@@ -33,7 +34,8 @@ class Completed:
     timed_out: bool = False
 
     def tail(self, lines: int = 15) -> list[str]:
-        return self.output.strip().splitlines()[-lines:]
+        """Returns the last lines, masked, for an error to quote."""
+        return Mask()(self.output).strip().splitlines()[-lines:]
 
 
 def find_program(name: str) -> str | None:

@@ -25,9 +25,10 @@ from imagegate.host.secret_values import Fingerprint
 from imagegate.verify.sizes import Addition, Tally
 
 # Raise this when the search changes: it voids the scans that are remembered.
-RULES_VERSION = 1
+RULES_VERSION = 2
 
 _BLOCK = 1 << 20
+_TAR_HEADER = 512
 _SIZES_KEPT = 50
 _MOST_FINDS_IN_A_FILE = 100
 _ZIP, _GZIP, _ZSTD = b"PK\x03\x04", b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
@@ -85,9 +86,9 @@ class Scanner:
         self._built_here: set[str] = set()
 
     def read(self, path: str, size: int, file: IO[bytes]) -> None:
-        """Scans one file, which must be seekable. A zip or gzip file is also read inside, one level deep."""
+        """Scans one file, which must be seekable. A zip, tar or gzip file is also read inside, one level deep."""
         self._tally.add(path, size)
-        start = file.read(4)
+        start = file.read(_TAR_HEADER)
         file.seek(0)
         declared, recognised = self._search(path, file, credentials.is_login_file(path))
         self._finds += declared
@@ -100,7 +101,7 @@ class Scanner:
             self._records[record[1] or path] = _RECORDED_HASH.findall(file.read(64 * _BLOCK))
         elif path.endswith(".dist-info/direct_url.json") and b'"archive_info"' not in file.read(_BLOCK):
             self._built_here.add(path.rpartition("/")[0])
-        elif start.startswith((_ZIP, _GZIP)):
+        elif start.startswith((_ZIP, _GZIP)) or _is_tar(start):
             # Its bytes were searched as they are, and one that cannot be opened gives nothing away.
             with suppress(*_DAMAGED_ARCHIVE, NotImplementedError, RuntimeError, ValueError, OSError):
                 self._read_archive(path, file, start)
@@ -220,22 +221,26 @@ def _other_forms_of_key(path: str, file: IO[bytes]) -> list[Find]:
 
 
 def _members(file: IO[bytes], start: bytes) -> Iterator[tuple[str, IO[bytes]]]:
-    if start == _ZIP:
+    if start.startswith(_ZIP):
         with zipfile.ZipFile(file) as zipped:
             for entry in zipped.infolist():
                 with zipped.open(entry) as member:
                     yield _text(entry.filename), member
         return
-    with gzip.GzipFile(fileobj=file) as unpacked:
-        is_tar = unpacked.read(262).endswith(b"ustar")
-        unpacked.seek(0)
-        if not is_tar:
-            yield "", cast(IO[bytes], unpacked)
-            return
-        with tarfile.open(fileobj=unpacked, mode="r|") as archive:
-            for item in archive:
-                if item.isfile() and (content := archive.extractfile(item)):
-                    yield _text(item.name.removeprefix("./")), content
+    unpacked = cast(IO[bytes], gzip.GzipFile(fileobj=file)) if start.startswith(_GZIP) else file
+    is_tar = _is_tar(unpacked.read(_TAR_HEADER))
+    unpacked.seek(0)
+    if not is_tar:
+        yield "", unpacked
+        return
+    with tarfile.open(fileobj=unpacked, mode="r|") as archive:
+        for item in archive:
+            if item.isfile() and (content := archive.extractfile(item)):
+                yield _text(item.name.removeprefix("./")), content
+
+
+def _is_tar(start: bytes) -> bool:
+    return start[257:262] == b"ustar"
 
 
 def _hashes(file: IO[bytes]) -> set[bytes]:
