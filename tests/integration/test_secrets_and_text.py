@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import zipfile
 from xml.etree import ElementTree
 
 from imagegate.engine.export import exported_layers
+from imagegate.hashing import sha256_of_file
 from imagegate.verify.scanning import scan_layer
 from tests.support import made_up
 from tests.support.images import SITE
@@ -100,6 +102,35 @@ def test_fault_51_a_token_that_only_a_control_holds_refuses_the_push(slim):
     for name in ("fix", "tidy"):
         slim.edit(f"overlays/{name}/overlay.yaml", GITHUB, "no token")
     ships(slim, "v1")
+
+
+def test_fault_51_a_wheels_samples_ship_and_its_login_does_not(mini, tmp_path):
+    def wheel(path, name, files):
+        info = f"{name}-1.0.dist-info"
+        files |= {
+            f"{name}/__init__.py": f"# For example: {GITHUB}\n",
+            f"{name}/tests/server.pem": made_up.private_key(),
+            f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n",
+            f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        }
+        files[f"{info}/RECORD"] = "".join(f"{file},,\n" for file in [*files, f"{info}/RECORD"])
+        with zipfile.ZipFile(path / f"{name}-1.0-py3-none-any.whl", "w") as archive:
+            for file, content in files.items():
+                archive.writestr(file, content)
+        return sha256_of_file(path / f"{name}-1.0-py3-none-any.whl")
+
+    required = wheel(tmp_path, "web", {"web/.netrc": f"default login ci password {PASSWORD}"})
+    added = wheel(mini.root / "overlays/fix", "extra", {})
+    edit = f"{{id: extra, wheel: extra-1.0-py3-none-any.whl, sha256: '{added}'}}"
+    mini.edit("overlays/fix/overlay.yaml", "edits:", f"edits:\n  - {edit}")
+    mini.write({"extra.txt": f"web==1.0 --hash=sha256:{required}\n"})
+    add_setting(mini, "requirements: extra.txt")
+    mini.env["PIP_FIND_LINKS"] = str(tmp_path)
+    mini.run("pin")
+    assert refused(mini) == {"web/.netrc in /web-1.0-py3-none-any.whl holds a netrc password"}
+
+    mini.edit(VARIANT, "check: files", f"check: files, accepts: [{SITE}/web/.netrc]")
+    ships(mini, "v1")
 
 
 def test_fault_51_the_signing_key_cannot_be_accepted(slim, tmp_path):

@@ -119,6 +119,7 @@ def test_a_credential_is_known_by_its_content(path, content, what):
         ("/app/a.py", 'f"https://{user}:{password}@host"; "redis://user:password@host"; "%s://%s:%s@%s"'),
         ("/app/b.py", 'HEADER = "-----BEGIN PRIVATE KEY-----"\nhf_overridesofthemodelconfigurationclass = 1'),
         ("/app/README.md", f"postgres://admin:{PASSWORD}@db/app"),
+        (f"{SITE}/web/__pycache__/keys.pyc", b"\xa7\r\r\n\0" + KEY.encode()),
         ("/usr/lib/libtls.so", b"\x7fELF\0" + KEY.encode()),
         ("/usr/local/lib/python3.12/test/certdata/keycert.pem", KEY),
         ("/root/.cache/pip/web.whl", zipped({"web/tests/.netrc": "default password abc", "web/a.pem": KEY})),

@@ -53,7 +53,7 @@ def refuse_leaks(built: Built) -> None:
     for find in _finds(built):
         if find.digest in signing:
             leaks[find.path, find.member] = msgspec.structs.replace(find, what=_SIGNING_KEY)
-        elif not find.is_sample and not _is_accepted(find.path, accepted):
+        elif not find.is_sample and not _is_accepted(find, accepted):
             leaks.setdefault((find.path, find.member), find)
     if leaks:
         mask = mask_for(target)
@@ -66,9 +66,13 @@ def refuse_leaks(built: Built) -> None:
         )
 
 
-def _is_accepted(path: str, accepted: Iterable[str]) -> bool:
+def _is_accepted(find: Find, accepted: Iterable[str]) -> bool:
     return any(
-        path == entry or fnmatchcase(path, entry) or path.startswith(entry.rstrip("/") + "/")
+        find.path == entry
+        or fnmatchcase(find.path, entry)
+        or find.path.startswith(entry.rstrip("/") + "/")
+        # A wheel's file may be named by where it is installed.
+        or (find.path.endswith(".whl") and entry.endswith(f"-packages/{find.member}"))
         for entry in accepted
     )
 

@@ -5,6 +5,7 @@ import codecs
 import gzip
 import hashlib
 import lzma
+import posixpath
 import re
 import tarfile
 import zipfile
@@ -43,6 +44,7 @@ _DAMAGED_ARCHIVE = (
 # What pip and dpkg record of the files that they installed, and the hashes in those records.
 _RECORD = re.compile(r"(.*\.dist-info)/RECORD|/var/lib/dpkg/info/[^/]+\.md5sums")
 _RECORDED_HASH = re.compile(rb"(?m)(?<=,sha256=)[\w-]{43}|^[0-9a-f]{32}(?=  )")
+_RECORDED_WITHOUT_HASH = re.compile(rb"(?m)^([^,\n]+)(?<!\.pyc),,")
 # Software that keeps no such record.
 _UNRECORDED = re.compile(
     r"/(?:node_modules|lib/python[\d.]+(?=/test/)|conda\w*/pkgs|\.cargo/registry|go/(?:src|pkg))/(.*)"
@@ -80,7 +82,7 @@ class Scanner:
         self._overlap = max([2 * credentials.LONGEST, *(secret.size for secret in secrets)])
         self._tally = Tally()
         self._finds: list[Find] = []
-        # With the hashes of each one's file, which tell at the end whether a package brought it.
+        # With the hashes and the path of each one's file, which tell at the end whether a package brought it.
         self._recognised: list[tuple[Find, set[bytes]]] = []
         self._records: dict[str, list[bytes]] = {}
         self._built_here: set[str] = set()
@@ -94,11 +96,13 @@ class Scanner:
         self._finds += declared
         if not recognised and size <= credentials.LONGEST:
             recognised = _other_forms_of_key(path, file)
-        hashes = _hashes(file) if recognised else set()
+        hashes = {*_hashes(file), _text(path).encode()} if recognised else set()
         self._recognised += ((find, hashes) for find in recognised)
         file.seek(0)
         if record := _RECORD.fullmatch(path):
-            self._records[record[1] or path] = _RECORDED_HASH.findall(file.read(64 * _BLOCK))
+            listing, folder = file.read(64 * _BLOCK), posixpath.dirname(record[1] or "").encode()
+            unhashed = (posixpath.join(folder, name) for name in _RECORDED_WITHOUT_HASH.findall(listing))
+            self._records[record[1] or path] = [*_RECORDED_HASH.findall(listing), *unhashed]
         elif path.endswith(".dist-info/direct_url.json") and b'"archive_info"' not in file.read(_BLOCK):
             self._built_here.add(path.rpartition("/")[0])
         elif start.startswith((_ZIP, _GZIP)) or _is_tar(start):
@@ -213,10 +217,14 @@ def _other_forms_of_key(path: str, file: IO[bytes]) -> list[Find]:
     """Such as DER, by the rule that holds for a build's context."""
     file.seek(0)
     data = file.read(credentials.LONGEST)
+    is_der = data.startswith(b"0")
     try:
-        refuse_private_key(path, data)
+        # Not bytecode or an archive, which would repeat a package's test key without the name that shows it as one.
+        if is_der or b"\0" not in data:
+            refuse_private_key(path, data)
     except BadInput:
-        return [Find(path, credentials.PRIVATE_KEY, sha256(data))]
+        # An edit elsewhere in a text leaves its key the base's.
+        return [Find(path, credentials.PRIVATE_KEY, sha256(data if is_der else path.encode()))]
     return []
 
 
