@@ -19,7 +19,7 @@ from imagegate.config import checksums
 from imagegate.errors import BadInput
 from imagegate.image import dockerfile_parser, strict_shell
 from imagegate.kernels import gpus
-from imagegate.overlay import unified_diff
+from imagegate.overlay import diff_parser, series, unified_diff
 from imagegate.overlay.changes import Overlap, render
 from imagegate.overlay.document import Document, Unfit
 from imagegate.verify.findings import judge_answer
@@ -80,12 +80,16 @@ def header(data: bytes) -> None:
 
 def diff(data: bytes) -> None:
     """A diff is refused with one of its lines, or each hunk finds a place in the very lines that it quotes."""
-    text = data.decode(errors="replace").replace("\r", "")
+    text = data.decode(errors="surrogateescape")
     try:
-        diffs = unified_diff.parse(text)
-    except unified_diff.Malformed as error:
+        diffs = diff_parser.parse(text)
+    except diff_parser.Malformed as error:
         assert 1 <= error.line <= text.count("\n") + 2
         return
+    for file in diffs:
+        assert file.hunks or file.is_whole or file.unreadable or file.executable is not None
+        with contextlib.suppress(Unfit):
+            series.whole_file(series.Series((file, file)), "f", b"a\nb\n", None)
     for hunk in (hunk for file in diffs for hunk in file.hunks):
         before, after = ("".join(hunk.side(mark)) for mark in "-+")
         assert _patched(before, [hunk]) == after
@@ -96,7 +100,7 @@ def diff_round_trip(data: bytes) -> None:
     text = data.decode(errors="replace").replace("\r", "")
     before, after, *_ = (*text.split(SEPARATOR.decode()), "")
     if before != after:
-        (file,) = unified_diff.parse(unified_diff.unified_diff({"f": before.encode()}, {"f": after.encode()}))
+        (file,) = diff_parser.parse(unified_diff.unified_diff({"f": before.encode()}, {"f": after.encode()}))
         if not any(_looks_applied(hunk, before) for hunk in file.hunks):
             assert _patched(before, file.hunks) in (after, None)
 

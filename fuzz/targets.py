@@ -46,6 +46,34 @@ diff --git a/f.py b/f.py
 @@ -0,0 +1 @@
 +x
 """
+_MAIL = b"""\
+From 0123456789abcdef0123456789abcdef01234567 Mon Sep 17 00:00:00 2001
+Subject: [PATCH 1/1] Move
+
+- one
+---
+diff --git a/old name "b/gr\\303\\266.py"
+old mode 100644
+new mode 100755
+similarity index 100%
+rename from old name
+rename to "gr\\303\\266.py"
+diff --git a/empty b/empty
+new file mode 100644
+index 0000000..e69de29
+diff --git a/table b/table
+new file mode 100644
+index 0000000000000000000000000000000000000000..f76dd238ade08917e6712764a16a22005a50573d
+GIT binary patch
+literal 1
+IcmZPo000310RR91
+
+literal 0
+HcmV?d00001
+
+--\x20
+2.39.5
+"""
 _LIBRARY = """\
 extern int puts(const char *), maybe(void) __attribute__((weak));
 int old(void) { return maybe(); }
@@ -91,8 +119,9 @@ TARGETS = {
     ),
     "diff": Target(
         properties.diff,
-        lambda: [_DIFF],
+        lambda: [_DIFF, _MAIL],
         (
+            *(b"diff --git a/f b/f\n", b"\ndelta 1\n", b"Only in b: f\n", b"\t1970-01-01 ", b"\r", b'"'),
             b"--- a\n+++ b\n",
             b"@@ -1 +1 @@\n",
             b"@@ -1,0 +1,2 @@\n",

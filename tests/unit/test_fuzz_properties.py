@@ -11,7 +11,7 @@ from fuzz.targets import TARGETS
 from imagegate.binary.ptx_scan import scan
 from imagegate.config import checksums
 from imagegate.errors import BadInput
-from imagegate.overlay import unified_diff
+from imagegate.overlay import diff_parser, unified_diff
 from imagegate.overlay.document import Document, Unfit
 from imagegate.reference import Reference
 
@@ -39,13 +39,13 @@ def test_a_reader_keeps_its_properties(name):
 
 @pytest.mark.parametrize("body", ["-a\n\\ No newline\n-b\n+c\n", "-a\n-b\n+\n\\ No newline\n"])
 def test_a_diff_cannot_end_the_file_in_its_middle_or_on_an_empty_line(body):
-    with pytest.raises(unified_diff.Malformed) as raised:
-        unified_diff.parse(f"--- a\n+++ b\n@@ -1,2 +1 @@\n{body}")
+    with pytest.raises(diff_parser.Malformed) as raised:
+        diff_parser.parse(f"--- a\n+++ b\n@@ -1,2 +1 @@\n{body}")
     assert "cannot end the file" in raised.value.problem
 
 
 def test_a_hunk_among_repeated_lines_is_not_taken_for_applied():
-    (file,) = unified_diff.parse("--- a\n+++ b\n@@ -3,2 +3,3 @@\n x\n x\n+x\n")
+    (file,) = diff_parser.parse("--- a\n+++ b\n@@ -3,2 +3,3 @@\n x\n x\n+x\n")
     with pytest.raises(Unfit, match="lines repeat at line 3"):
         unified_diff.hunk_sites(file.hunks[0], Document("a\nx\nx\nx\n"))
 

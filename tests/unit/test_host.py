@@ -1,5 +1,6 @@
 """Files are written whole or not at all, and only our own processes are stopped."""
 
+import io
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from imagegate.errors import Unavailable
-from imagegate.host import process, storage
+from imagegate.host import blobs, process, storage
 from imagegate.host.daemon import Daemon, process_identity
 
 
@@ -24,11 +25,12 @@ def test_a_folder_is_replaced_only_by_a_finished_one(tmp_path):
 
 def test_a_cached_file_that_was_damaged_is_not_used(tmp_path, monkeypatch):
     monkeypatch.setenv("IMAGEGATE_CACHE", str(tmp_path))
-    storage.store_blob(b"content")
+    blobs.of_stream(io.BytesIO(b"content"))
     (path,) = (tmp_path / "blobs").iterdir()
     assert storage.load_blob(path.name) == b"content"
     path.write_bytes(b"conte")
     assert storage.load_blob(path.name) is None
+    assert blobs.cached(path.name) is None
 
 
 def test_a_time_out_ends_the_children_too():

@@ -9,8 +9,10 @@ from imagegate.config.pins import BasePin, Pins
 from imagegate.hashing import sha256
 from imagegate.host import storage
 from imagegate.overlay import folders
+from imagegate.overlay.outcome import Outcome
 from imagegate.overlay.source import read_overlay
 from imagegate.overlay.stack import pin_stack
+from tests.support.overlays import overlay
 
 CORE = b"""\
 LIMIT = 1
@@ -163,6 +165,9 @@ def test_a_write_that_fails_leaves_nothing_behind(tmp_path, monkeypatch, exists)
         (tmp_path / "out").mkdir()
     with pytest.raises(OSError, match="No space"):
         folders.write_files(
-            tmp_path / "out", {"demo/a.py": b"", "demo/b.py": b""}, tmp_path / "in", frozenset()
+            tmp_path / "out",
+            {"demo/a.py": b"", "demo/b.py": b""},
+            tmp_path / "in",
+            Outcome(overlay({"delete": True}), {}, ()),
         )
     assert list(tmp_path.rglob("*")) == [tmp_path / "out"] * exists

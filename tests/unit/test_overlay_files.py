@@ -66,7 +66,7 @@ def test_a_folder_is_copied_with_its_modes_and_without_bytecode(workspace):
     workspace.write({"demo/a.py": "", "demo/run": "", "demo/__pycache__/a.pyc": ""})
     (workspace.root / "demo/run").chmod(0o755)
     outcome = try_overlay(folder_overlay("kit", workspace.root), {})
-    assert (list(outcome.files), outcome.executable) == (["demo/a.py", "demo/run"], {"demo/run"})
+    assert (list(outcome.files), outcome.executable) == (["demo/a.py", "demo/run"], {"demo/run": True})
 
 
 def test_a_link_may_not_bring_a_file_from_elsewhere(workspace, tmp_path):
@@ -182,7 +182,7 @@ def test_a_hunk_that_fits_twice_is_ambiguous():
         (diff_of(OLD, NEW).replace("+added = 1\n", "+added = 1\n+more = 2\n"), "as many lines"),
         (diff_of("a\n", "b\n") + "+c\n", "belongs to no hunk"),
         (diff_of(OLD, NEW)[:-30], "ends in the middle"),
-        ("diff --git a/a b/b\nrename from a\nrename to b\n", "cannot rename"),
+        ("diff --git a/a b/a\nindex 1234567..89abcde\n", "no hunk follows"),
     ],
 )
 def test_a_damaged_diff_is_refused_with_its_line(text, message):

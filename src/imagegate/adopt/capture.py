@@ -16,6 +16,7 @@ from imagegate.config.repository import Repository
 from imagegate.config.text import LARGEST_FILE, read_text, shown
 from imagegate.errors import BadInput, Drift
 from imagegate.host import storage
+from imagegate.host.blobs import unread
 from imagegate.image import placement
 from imagegate.image.assembly import Assembly
 from imagegate.image.context import File
@@ -63,8 +64,8 @@ def draft(assembly: Assembly, name: str, edits: Mapping[str, Edit]) -> Draft:
     target, surveyor = assembly.target, assembly.surveyor
     located = surveyor.survey(edits).files
     placement.check_targets({path: edit.after for path, edit in edits.items()}, located)
-    originals = {**assembly.originals, **surveyor.contents(located)}
-    current = {**originals, **assembly.patched(target.overlays_on, pinned=False).files}
+    originals = {**assembly.originals.data, **surveyor.contents(located).data}
+    current = {**originals, **unread(assembly.patched(target.overlays_on, pinned=False).files)}
     for path, edit in edits.items():
         if edit.before != current[path] and not _suits_a_diff(edit):
             raise Drift(
@@ -77,7 +78,7 @@ def draft(assembly: Assembly, name: str, edits: Mapping[str, Edit]) -> Draft:
         with storage.scratch_directory() as scratch:
             _write_files(scratch / name, files)
             stack = [*target.overlays, read_overlay(scratch / name)]
-        outcome = try_stack(stack, originals, [*target.overlays_on, name])[-1]
+            outcome = try_stack(stack, originals, [*target.overlays_on, name])[-1]
         if not outcome.ok:
             refusal = failure([outcome], "")
             remedy = f"Nothing was written. Mend the edit, or make it again in `invoke shell {target.flags}`."

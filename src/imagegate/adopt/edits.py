@@ -6,9 +6,10 @@ import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from imagegate import console
+from imagegate.config.checkout import is_litter
 from imagegate.config.repository import Repository
 from imagegate.config.text import shown
 from imagegate.engine import changes
@@ -28,7 +29,7 @@ _SCRATCH = re.compile(
     r"^/(tmp|run|dev|proc|sys|var/(tmp|run|log|cache|lib/apt))(/|$)"
     r"|^/etc/(ld\.so\.cache$|ld\.so\.conf\.d/.*nvcr|nvidia/|mtab$)"
     r"|(^|/)(__pycache__|\.git|\.cache|\.nv|\.triton|\.(mypy|pytest|ruff)_cache)(/|$)"
-    r"|(\.pyc|\.sw[po]|\.orig|\.rej|~|/\.\w+_history|/\.viminfo|/\.lesshst|/\.DS_Store)$"
+    r"|(\.pyc|\.sw[po]|\.orig|\.rej|~|/\.\w+_history|/\.viminfo|/\.lesshst)$"
 )
 # Tokens and keys are kept in such files, and an overlay gets committed.
 _PERSONAL = re.compile(r"^/(root|home/[^/]+)/\.|(^|/)\.(env|netrc|ssh)(/|$)|\.key$")
@@ -56,7 +57,7 @@ def shell_mark(repository: Repository) -> str:
 
 
 def is_scratch(path: str) -> bool:
-    return bool(_SCRATCH.search(path))
+    return bool(_SCRATCH.search(path)) or is_litter(PurePosixPath(path))
 
 
 def is_mount_point(path: str, status: changes.Status) -> bool:

@@ -8,11 +8,14 @@ import posixpath
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+
+from imagegate.config.checkout import is_litter
 
 MANIFEST = "SHA256SUMS"
 LARGEST_MANIFEST = 16 << 20
 _MOST_BAD_LINES = 20
+_BLANKS = " \t\r\u00a0"
 
 _PLAIN = re.compile(r"(?P<digest>[0-9a-fA-F]{64})[ \t][ *]?(?P<name>.+)", re.DOTALL)
 # `sha256sum --tag`, BSD's `sha256` and `openssl dgst`.
@@ -38,17 +41,25 @@ class Manifest:
     faults: tuple[str, ...] = ()
 
     def compare(self, actual: Mapping[str, str]) -> list[Difference]:
-        """The manifest's own faults, then each file that is changed, absent or unlisted in `actual`."""
+        """The manifest's own faults, then each file that is changed, absent or unlisted in `actual`.
+
+        A desktop's litter does not count, whether it is listed or not.
+        """
         differences = [Difference(None, fault) for fault in self.faults]
-        for file in sorted({*self.hashes, *actual}):
-            listed, found = self.hashes.get(file), actual.get(file)
+        # A list cannot tell a name that ends in a space from a line that does.
+        hashes = dict(self.hashes)
+        for file in actual:
+            if (trimmed := file.rstrip(_BLANKS)) not in actual and file not in hashes and trimmed in hashes:
+                hashes[file] = hashes.pop(trimmed)
+        for file in sorted(file for file in {*hashes, *actual} if not is_litter(PurePosixPath(file))):
+            listed, found = hashes.get(file), actual.get(file)
             if listed is None:
                 differences.append(Difference(file, f"is not listed in {self.name}"))
             elif found is None:
                 differences.append(Difference(file, f"is listed in {self.name}, but is not there"))
             elif listed != found:
-                hashes = f"listed {listed[:12]}, found {found[:12]}"
-                differences.append(Difference(file, f"differs from {self.name}: {hashes}"))
+                both = f"listed {listed[:12]}, found {found[:12]}"
+                differences.append(Difference(file, f"differs from {self.name}: {both}"))
         return differences
 
 
@@ -59,7 +70,7 @@ def parse(data: bytes, name: str = MANIFEST) -> Manifest:
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if wide else "utf-8-sig", "replace")
     # With --zero, a NUL ends each line, and names hold line breaks as they are.
-    lines = text.split("\0") if text.endswith("\0") else [line.rstrip("\r") for line in text.split("\n")]
+    lines = text.split("\0") if text.endswith("\0") else [line.rstrip(_BLANKS) for line in text.split("\n")]
     hashes: dict[str, str] = {}
     faults: list[str] = []
     for number, line in enumerate(lines, 1):
@@ -74,7 +85,7 @@ def parse(data: bytes, name: str = MANIFEST) -> Manifest:
             faults.append(f"{name}:{number}: {error}")
     if len(faults) > _MOST_BAD_LINES:
         faults[_MOST_BAD_LINES:] = [f"{name}: and {len(faults) - _MOST_BAD_LINES} more bad lines"]
-    if not hashes and not faults:
+    if not faults and all(is_litter(PurePosixPath(file)) for file in hashes):
         faults.append(f"{name} lists no file")
     return Manifest(name, hashes, tuple(faults))
 

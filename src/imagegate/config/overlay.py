@@ -153,9 +153,15 @@ class Clamp(PlacedEdit, frozen=True, kw_only=True, tag="clamp"):
 class Diff(BaseEdit, frozen=True, kw_only=True, tag="diff"):
     """Apply a unified diff. Its context must match exactly, at any line. `file` renames or picks files."""
 
-    diff: Annotated[Text, doc("A file in the overlay's folder.")]
+    diff: Annotated[
+        Text,
+        doc(
+            "A file in the overlay's folder, or a folder of patches: in its `series` file's order, or by name."
+        ),
+    ]
     strip: Annotated[
-        Annotated[int, Meta(ge=0)] | None, doc("Leading folders to drop. Default: git's `a/` and `b/`.")
+        Annotated[int, Meta(ge=0)] | None,
+        doc("Leading folders to drop. Default: git's prefixes, such as `a/` and `b/`."),
     ] = None
 
 
@@ -236,6 +242,13 @@ class Overlay(Settings, frozen=True, kw_only=True):
     overrides: Annotated[
         tuple[Name, ...], doc("Earlier overlays whose edits this one undoes or replaces on purpose.")
     ] = ()
+    follow_links: Annotated[
+        bool | None,
+        doc(
+            "With `true`, an edit changes the file that a link leads to, for all who share it. "
+            "With `false`, it replaces the link. Default: as pinned on this base, and else `false`."
+        ),
+    ] = None
     settings: Annotated[dict[VariableName, str], doc("Values that the edits use as `${name}`.")] = {}
     edits: Annotated[tuple[Edit, ...], Meta(min_length=1), doc("The changes.")]
 

@@ -22,6 +22,8 @@ class FilePin(Settings, frozen=True, kw_only=True):
     after: Sha256 | None
     # What the result imports or reads from other modules and the input did not, as `module:dotted.name`.
     imports: tuple[str, ...] = ()
+    # Set where a diff changes the file's mode.
+    executable: bool | None = None
 
 
 class OverlayPin(Settings, frozen=True, kw_only=True):
@@ -54,6 +56,17 @@ def final_imports(overlays: Collection[OverlayPin], enabled: Collection[str]) ->
     for file in _applied(overlays, enabled):
         imports[file.path] = (*imports.get(file.path, ()), *file.imports) if file.after else ()
     return {path: needs for path, needs in imports.items() if needs}
+
+
+def final_modes(overlays: Collection[OverlayPin], enabled: Collection[str]) -> dict[str, bool]:
+    """Returns whether each file of that image is executable, of those whose mode a diff changes."""
+    modes: dict[str, bool] = {}
+    for file in _applied(overlays, enabled):
+        if file.after is None:
+            modes.pop(file.path, None)
+        elif file.executable is not None:
+            modes[file.path] = file.executable
+    return modes
 
 
 def _applied(overlays: Collection[OverlayPin], enabled: Collection[str]) -> Iterator[FilePin]:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from imagegate.config import yaml_file
 from imagegate.config.kernel_pins import KernelPin
-from imagegate.config.overlay_pins import OverlayPin, base_hashes, final_hashes
+from imagegate.config.overlay_pins import OverlayPin, base_hashes, final_hashes, final_modes
 from imagegate.config.schema import Format, Settings, Sha256
 from imagegate.hashing import fingerprint
 
@@ -54,7 +54,8 @@ class Pins(Settings, frozen=True, kw_only=True):
             for path, after in final_hashes(self.overlays, enabled).items()
             if after != before[path]
         }
-        return fingerprint(self.base, changed, self.kernels, *filter(None, [self.requirements]))
+        modes = final_modes(self.overlays, enabled)
+        return fingerprint(self.base, changed, self.kernels, *filter(None, [self.requirements, modes]))
 
     def diagnostic_overlays(self, enabled: Collection[str] = ()) -> tuple[str, ...]:
         return tuple(o.name for o in self.overlays if o.diagnostic and (o.enabled or o.name in enabled))

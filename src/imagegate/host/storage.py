@@ -1,11 +1,13 @@
 """Where imagegate keeps things, and how it writes them: locked, and whole or not at all."""
 
+import io
 import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 import platformdirs
 
@@ -48,13 +50,14 @@ def lock(path: Path, purpose: str) -> Iterator[None]:
         guard.release()
 
 
-def write_atomically(path: Path, data: bytes, mode: int = 0o644) -> None:
+def write_atomically(path: Path, data: bytes | IO[bytes], mode: int = 0o644) -> None:
+    """Puts a file with these bytes, or this stream's, at `path`: whole, or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.", suffix=".part")
     try:
         with os.fdopen(descriptor, "wb") as file:
             os.fchmod(descriptor, mode)
-            file.write(data)
+            shutil.copyfileobj(io.BytesIO(data) if isinstance(data, bytes) else data, file)
             file.flush()
             os.fsync(descriptor)
         os.replace(draft, path)
@@ -127,10 +130,6 @@ def link_or_copy(source: Path, destination: Path) -> None:
         os.link(source, destination)
     except OSError:
         shutil.copy2(source, destination)
-
-
-def store_blob(data: bytes) -> None:
-    write_atomically(cache_dir() / "blobs" / sha256(data), data)
 
 
 def load_blob(digest: str) -> bytes | None:

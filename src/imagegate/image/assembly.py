@@ -4,9 +4,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cache, cached_property
 
+from imagegate import console
+from imagegate.config.pins import Pins
 from imagegate.engine.client import Engine, Image
 from imagegate.errors import BadInput
-from imagegate.image import dockerfile, packages, placement
+from imagegate.host.blobs import Contents, unread
+from imagegate.image import dockerfile, links, packages, placement
 from imagegate.image.bases import Base, obtain_base
 from imagegate.image.context import Context, File, repository_files
 from imagegate.image.kernel_target import kernel_target
@@ -98,18 +101,57 @@ class Assembly:
         return {path: data for kernel in self.kernels for path, data in kernel.files.items()}
 
     @cached_property
-    def located(self) -> Mapping[str, Located]:
+    def _stored_pins(self) -> Pins | None:
+        """The pins that stand for this base. While `pin` runs, the target has none yet."""
+        target = self.target
+        if target.pins.locations:
+            return target.pins
+        try:
+            stored = target.repository.pins_if_any(target.name)
+        except BadInput:
+            return None
+        return stored if stored and stored.base == target.pins.base else None
+
+    @cached_property
+    def _found(self) -> Mapping[str, Located]:
         paths = {*self._overlay_paths, *self.kernel_files}
         return self.surveyor.survey(paths).files if paths else {}
 
     @cached_property
-    def originals(self) -> dict[str, bytes | None]:
+    def _followed(self) -> set[str]:
+        """The paths whose edits go through links."""
+        linked = {
+            path: found
+            for path, found in self._found.items()
+            if found.shared_with or any(place.link for place in found.places)
+        }
+        stored = self._stored_pins if linked else None
+        return links.followed(self.target.overlays, linked, stored.locations if stored else {})
+
+    @cached_property
+    def located(self) -> Mapping[str, Located]:
+        """Where each file of the overlays and kernels goes."""
+        return {
+            path: found if path in self._followed else links.without_links(found)
+            for path, found in self._found.items()
+        }
+
+    @cached_property
+    def originals(self) -> Contents:
         """Each file that an overlay touches, as it finds it."""
-        return self.surveyor.contents({path: self.located[path] for path in self._overlay_paths})
+        return self.surveyor.contents({path: self._found[path] for path in self._overlay_paths})
 
     @cached_property
     def _overlay_paths(self) -> set[str]:
-        return {path for overlay in self.target.overlays for path in overlay.paths()}
+        """Litter is among them only while the pins name it: pins that stand are built as they are."""
+        litter = {path for overlay in self.target.overlays for path in overlay.litter}
+        pinned = sorted(litter & self._stored_pins.locations.keys()) if litter and self._stored_pins else []
+        if pinned:
+            console.warn(
+                f"the pins name a desktop's litter, so the image has it: {', '.join(pinned[:10])}. "
+                f"Delete those files, and run: invoke pin --variant={self.target.name}"
+            )
+        return {*pinned, *(path for overlay in self.target.overlays for path in overlay.paths())}
 
     @property
     def locations(self) -> dict[str, tuple[str, ...]]:
@@ -128,26 +170,49 @@ class Assembly:
             target.overlays, self.originals, on=on, pins=pins, variant=target.name, remember=True
         )
         placement.check_targets(patched.files, self.located)
+        placement.check_folders(self._folders(patched))
+        links.check_shared_folders([p for p in patched.files if p not in self._followed], self.located)
         return patched
+
+    def _folders(self, patched: Patched) -> Mapping[str, Located]:
+        return self.surveyor.survey(patched.empty_folders).files if patched.empty_folders else {}
+
+    def _replacing_links(self, patched: Patched) -> Patched:
+        """A link gives way to its file whichever overlays are on, since the pins hold one place for it."""
+        unchanged = {
+            path: self.originals.data[path]
+            for path in sorted(self._overlay_paths)
+            if any(place.is_link for place in self.located[path].places)
+        }
+        return replace(patched, files=Contents({**unchanged, **unread(patched.files)}))
 
     def context(self, patched: Patched, labels: BuildLabels) -> Context:
         variant = self.target.variant
-        changes = {**self.kernel_files, **patched.files}
+        patched = self._replacing_links(patched)
+        changes = {**self.kernel_files, **unread(patched.files)}
         # From what changes least to what changes most, so that a small edit makes a small layer.
         removal = placement.removal(changes, self.located, variant.python, self.unpatched.user)
-        kernels = placement.copies(self.kernel_files, self.located)
-        overlays = placement.copies(patched.files, self.located, patched.executable)
+        kernels = placement.copies(Patched(self.kernel_files), self.located)
+        folders = [found.places[0] for found in self._folders(patched).values()]
+        overlays = placement.copies(patched, self.located, folders)
         additions = [
             *self._packages.lines,
             *_section("Kernels", kernels.lines),
-            *_section("Deleted files, and bytecode that could win over a patched source", removal),
+            *_section("Deleted files, and bytecode that could win over a patched source", removal.lines),
             *_section("Overlays", overlays.lines),
             *([] if variant.entrypoint is None else [dockerfile.exec_form("ENTRYPOINT", variant.entrypoint)]),
             *dockerfile.labels({**self._standard_labels(), **variant.labels, **labels.written()}),
         ]
         text = self.skeleton.completed(dockerfile.env(self.environment), additions)
         return Context(
-            text, {**self.context_files, **self._packages.files, **kernels.files, **overlays.files}
+            text,
+            {
+                **self.context_files,
+                **self._packages.files,
+                **removal.files,
+                **kernels.files,
+                **overlays.files,
+            },
         )
 
     def _standard_labels(self) -> dict[str, str]:

@@ -11,8 +11,9 @@ from imagegate.engine.client import Engine, Image
 from imagegate.engine.containers import Job
 from imagegate.engine.files import ImageFiles
 from imagegate.errors import BadInput
-from imagegate.hashing import fingerprint, sha256
-from imagegate.host import storage
+from imagegate.hashing import fingerprint
+from imagegate.host import blobs, storage
+from imagegate.host.blobs import Contents, Data
 from imagegate.image.probing import probe_files, run_probe
 
 T = TypeVar("T")
@@ -31,6 +32,9 @@ class Place(msgspec.Struct, frozen=True):
     # None also if the image's user cannot read it.
     sha256: str | None
     bytecode: tuple[str, ...]
+    # If the file was reached through a link in its own place: the same, with that link left unresolved.
+    link: "Place | None" = None
+    is_link: bool = False
 
 
 class Located(msgspec.Struct, frozen=True):
@@ -39,6 +43,8 @@ class Located(msgspec.Struct, frozen=True):
     has_package: bool
     # Another file that wins this one's import.
     rival: str | None
+    # Where other environments have this very file, through a linked folder.
+    shared_with: tuple[str, ...] = ()
 
 
 class Survey(msgspec.Struct, frozen=True):
@@ -63,19 +69,22 @@ class Surveyor:
     def cxx11_abi(self) -> bool | None:
         return self._ask("torch_abi", {}, bool | None)  # type: ignore[arg-type]
 
-    def contents(self, located: Mapping[str, Located]) -> dict[str, bytes | None]:
-        """Each file's bytes, or None where there is no such file."""
-        contents: dict[str, bytes | None] = {}
+    def contents(self, located: Mapping[str, Located]) -> Contents:
+        """Each file's content, or None where there is no such file. Memory does not grow with their size."""
+        contents: dict[str, Data | None] = dict.fromkeys(located)
+        allowance = blobs.Allowance()
         with ImageFiles(self.engine, self.image) as files:
             for path, found in located.items():
-                place = found.places[0]
-                data = storage.load_blob(place.sha256) if place.sha256 else None
-                if data is None and place.mode is not None:
-                    data = files.read(place.path)
-                    if data is not None and sha256(data) == place.sha256:
-                        storage.store_blob(data)
-                contents[path] = data
-        return contents
+                if (place := found.places[0]).mode is None:
+                    continue
+                blob = blobs.cached(place.sha256) if place.sha256 else None
+                if blob is None:
+                    with blobs.draft() as draft:
+                        blob = blobs.keep(draft) if files.download(place.path, draft) else None
+                contents[path] = (
+                    blobs.read_all(blob) if blob is not None and allowance.take(len(blob)) else blob
+                )
+        return Contents(contents)
 
     def _ask(self, probe: str, request: object, schema: type[T]) -> T:
         code = [data for name, data in probe_files().items() if name.startswith("imagegate/image/")]

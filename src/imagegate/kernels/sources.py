@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from imagegate.config.checkout import refuse_lfs_pointer, refuse_private_key
 from imagegate.config.kernel import Kernel
 from imagegate.config.repository import Repository
 from imagegate.errors import BadInput
@@ -73,4 +74,6 @@ def _joined(folder: str, relative: str) -> str | None:
 def _read(repository: Repository, path: str) -> bytes:
     """With LF line ends and no byte-order mark, so that every checkout gives the same pins."""
     data = repository.file(f"kernels/{path}", "a kernel").read_bytes()
+    refuse_lfs_pointer(f"kernels/{path}", data)
+    refuse_private_key(f"kernels/{path}", data)
     return data.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")

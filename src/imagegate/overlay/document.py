@@ -8,6 +8,8 @@ from functools import cached_property, lru_cache
 
 from ast_grep_py import SgNode, SgRoot
 
+from imagegate.host.blobs import Data, read_all
+
 LARGEST_EDITED_FILE = 16 << 20
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
@@ -35,6 +37,21 @@ class Document:
         except UnicodeEncodeError as error:
             character = error.object[error.start]
             raise Unfit(f"the file's encoding, {self._encoding}, has no {character!r}") from error
+
+    @property
+    def has_mark(self) -> bool:
+        """Whether the file opens with a byte-order mark."""
+        return bool(self._mark)
+
+    def decoded(self, line: str) -> str:
+        """Returns a line of a diff as this file's text has it, if its bytes were not UTF-8."""
+        if line.isascii() or self.has_mark or not re.search("[\udc80-\udcff]", line):
+            return line
+        return line.encode(errors="surrogateescape").decode(self._encoding, "surrogateescape")
+
+    def with_text(self, text: str) -> "Document":
+        """Returns the same file with another text."""
+        return Document(text, is_python=self.is_python, encoding=self._encoding, mark=self._mark)
 
     @cached_property
     def code(self) -> str:
@@ -96,11 +113,17 @@ def is_python(path: str, data: bytes) -> bool:
     return path.endswith((".py", ".pyi")) or bool(re.match(rb"#![^\n]*python", data))
 
 
+def editable(data: Data) -> bytes:
+    """Returns the bytes of a file that is small enough to be edited. Raises Unfit for any other."""
+    if len(data) > LARGEST_EDITED_FILE:
+        raise Unfit(f"the file is larger than the limit of {LARGEST_EDITED_FILE >> 20} MiB")
+    return read_all(data)
+
+
 # An overlay's result is parsed to check it, and the next overlay of the stack starts from that tree.
 @lru_cache(maxsize=16)
 def read(data: bytes, python: bool) -> Document:
-    if len(data) > LARGEST_EDITED_FILE:
-        raise Unfit(f"the file is larger than the limit of {LARGEST_EDITED_FILE >> 20} MiB")
+    data = editable(data)
     marks = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
     mark = next((mark for mark in marks if data.startswith(mark)), b"")
     encoding = marks[mark] if mark else _declared_encoding(data) if python else "utf-8"

@@ -7,12 +7,15 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from imagegate.config import yaml_file
+from imagegate.config.overlay_pins import base_hashes
 from imagegate.config.pins import Pins
 from imagegate.config.repository import Repository
 from imagegate.config.text import shown
 from imagegate.errors import BadInput, Drift, suggest
-from imagegate.host import storage
+from imagegate.host import blobs, storage
+from imagegate.host.blobs import Allowance, Blob, Data
 from imagegate.overlay import pinned
+from imagegate.overlay.contents import with_execute_bits
 from imagegate.overlay.outcome import Files, Outcome, failure, try_overlay
 from imagegate.overlay.source import DEFINITION, OverlaySource, load_overlay, read_overlay
 
@@ -47,7 +50,19 @@ def read_files(root: Path, paths: Iterable[str]) -> Files:
     for file in files.values():
         if file.exists() and not file.is_file():
             raise BadInput(f"{shown(file)} is not a file", remedy="Name a file in the edit's `file`.")
-    return {path: file.read_bytes() if file.exists() else None for path, file in files.items()}
+    allowance = Allowance()
+
+    def content(file: Path) -> Data:
+        return file.read_bytes() if allowance.take(file.stat().st_size) else Blob.of(file)
+
+    return {path: content(file) if file.exists() else None for path, file in files.items()}
+
+
+def with_pinned_litter(source: OverlaySource, pins_path: Path | None) -> OverlaySource:
+    """Returns the overlay with whatever litter its pins name, as a build takes it."""
+    if not (source.litter and pins_path):
+        return source
+    return source.keeping(base_hashes(yaml_file.load(pins_path, Pins).overlays))
 
 
 def run_overlay(source: OverlaySource, base: Files, is_on: bool, pins_path: Path | None) -> Outcome:
@@ -62,7 +77,9 @@ def run_overlay(source: OverlaySource, base: Files, is_on: bool, pins_path: Path
                 remedy=f"List it in the variant, and run: {pinned.pin_command(pins.variant)}\n"
                 + suggest(source.name, [other.name for other in pins.overlays]),
             )
-        allowed = {file.path: [f.before for f in pin.files if f.path == file.path] for file in pin.files}
+        allowed: dict[str, list[str | None]] = {}
+        for file in pin.files:
+            allowed.setdefault(file.path, []).append(file.before)
         pinned.check_inputs(allowed, base, [outcome], pins.variant)
         pinned.check_result(pin, base, outcome, is_on, pins.variant)
     # Off, its anchors need not hold. A file that is not there at all means a wrong folder.
@@ -86,7 +103,7 @@ def check_output(output: Path, source_root: Path, overlay: OverlaySource, paths:
                 )
 
 
-def unwritten(output: Path, files: Files) -> dict[str, bytes]:
+def unwritten(output: Path, files: Files) -> dict[str, Data]:
     """The files that the output still lacks. Whatever it has must be right already."""
     if output.exists() and not output.is_dir():
         raise BadInput(f"{shown(output)} is not a folder", remedy="Give --output-root a folder of its own.")
@@ -94,7 +111,7 @@ def unwritten(output: Path, files: Files) -> dict[str, bytes]:
     different = [
         path
         for path, target in targets.items()
-        if os.path.lexists(target) and not (target.is_file() and target.read_bytes() == files[path])
+        if os.path.lexists(target) and not (target.is_file() and Blob.of(target) == files[path])
     ]
     if different:
         raise BadInput(
@@ -105,15 +122,23 @@ def unwritten(output: Path, files: Files) -> dict[str, bytes]:
     return {path: data for path, data in files.items() if data is not None and not targets[path].exists()}
 
 
-def write_files(output: Path, files: dict[str, bytes], source_root: Path, executable: frozenset[str]) -> None:
+def write_files(output: Path, files: dict[str, Data], source_root: Path, outcome: Outcome) -> None:
     """A new folder appears whole. In one that exists, what was added is taken back if anything fails."""
+    origins = {step.path: step.origin for step in outcome.source.steps if step.origin}
     with ExitStack() as staging, storage.additions() as announce:
         root = output if output.exists() else staging.enter_context(storage.staged_directory(_real(output)))
         for path, data in files.items():
-            target, original = _below(root, path), _below(source_root, path)
+            target, original = _below(root, path), _below(source_root, origins.get(path, path))
             announce(target)
             mode = stat.S_IMODE(original.stat().st_mode) if original.exists() else 0o644
-            storage.write_atomically(target, data, mode | 0o111 * (path in executable))
+            with blobs.opened(data) as stream:
+                storage.write_atomically(
+                    target, stream, with_execute_bits(mode, outcome.executable.get(path))
+                )
+        for path in outcome.source.empty_folders if outcome.reports else ():
+            if not (target := _below(root, path)).exists():
+                announce(target)
+                target.mkdir(parents=True)
 
 
 def _real(path: Path) -> Path:

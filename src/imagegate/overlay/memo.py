@@ -11,15 +11,23 @@ import msgspec
 from imagegate.config import overlay as schema
 from imagegate.hashing import fingerprint, sha256
 from imagegate.host import storage
+from imagegate.host.blobs import Data, read_all
+from imagegate.overlay.document import LARGEST_EDITED_FILE
 from imagegate.overlay.patching import FileOutcome, patch_file
 from imagegate.overlay.source import Step
 
 
-def remembered(overlay: str, steps: Sequence[Step], keeps: Sequence[str], base: bytes | None) -> FileOutcome:
+def remembered(
+    overlay: str, steps: Sequence[Step], keeps: Sequence[str], base: Data | None, origin: Data | None = None
+) -> FileOutcome:
     """`patch_file`, through the cache."""
-    if base is None or any(step.content for step in steps):
-        return patch_file(overlay, steps, keeps, base)
-    entry = storage.cache_dir() / "overlays" / fingerprint(_engine(), overlay, steps, keeps, sha256(base))
+    if base is None or len(base) > LARGEST_EDITED_FILE or any(step.is_whole for step in steps):
+        return patch_file(overlay, steps, keeps, base, origin)
+    base = read_all(base)
+    # JSON cannot hold the bytes of a diff that are not UTF-8.
+    entry = (
+        storage.cache_dir() / "overlays" / fingerprint(_engine(), overlay, repr(steps), keeps, sha256(base))
+    )
     if stored := storage.read_checked(entry):
         return msgspec.msgpack.decode(stored, type=FileOutcome)
     outcome = patch_file(overlay, steps, keeps, base)

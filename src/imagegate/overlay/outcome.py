@@ -2,37 +2,39 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from imagegate.errors import BadInput, Drift, ImagegateError
-from imagegate.hashing import sha256
+from imagegate.host.blobs import Data, read_all
 from imagegate.overlay import memo, soundness
-from imagegate.overlay.document import Unfit, read
+from imagegate.overlay.document import Unfit, editable, read
 from imagegate.overlay.names import Import
 from imagegate.overlay.patching import EditReport, Problem, patch_file
 from imagegate.overlay.source import OverlaySource, Step
 
-Files = Mapping[str, bytes | None]
+Files = Mapping[str, Data | None]
 
 
 @dataclass(frozen=True)
 class Outcome:
     source: OverlaySource
     # Every path of the overlay. A file in which anything failed is as it was.
-    files: Files
+    contents: Files
     # One for each edit and file, with those that were allowed to find nothing.
     reports: tuple[EditReport, ...]
     problems: tuple[Problem, ...] = ()
-    executable: frozenset[str] = frozenset()
+    # Whether a file is to be executable, for each of which an edit says so.
+    executable: Mapping[str, bool] = field(default_factory=dict)
     imports: tuple[Import, ...] = ()
+
+    @property
+    def files(self) -> dict[str, bytes | None]:
+        """The same contents, all read into memory."""
+        return {path: None if data is None else read_all(data) for path, data in self.contents.items()}
 
     @property
     def ok(self) -> bool:
         return not self.problems and not any(report.failed for report in self.reports)
-
-
-def hash_of(data: bytes | None) -> str | None:
-    return None if data is None else sha256(data)
 
 
 def steps_by_path(source: OverlaySource) -> dict[str, list[Step]]:
@@ -48,11 +50,12 @@ def try_overlay(source: OverlaySource, files: Files, *, remember: bool = False) 
     A path that `files` lacks is absent. With `remember`, results are read from and written to the cache.
     """
     patch = memo.remembered if remember else patch_file
+    origins = {step.path: files.get(step.origin) for step in source.steps if step.origin}
     results = {
-        path: patch(source.name, steps, source.definition.keeps, files.get(path))
+        path: patch(source.name, steps, source.definition.keeps, files.get(path), origins.get(path))
         for path, steps in steps_by_path(source).items()
     }
-    after_all = {path: result.data for path, result in results.items()}
+    after_all = {path: results[path].data if path in results else files.get(path) for path in source.paths()}
     imports = tuple(needed for result in results.values() for needed in result.imports)
     problems = [problem for result in results.values() for problem in result.problems]
     by_edit = defaultdict(list)
@@ -65,7 +68,7 @@ def try_overlay(source: OverlaySource, files: Files, *, remember: bool = False) 
         reports += (replace(report, skipped=False) if lacks_all else report for report in by_edit[edit.id])
     if not problems and not any(report.failed for report in reports):
         problems += _unmet(imports, after_all)
-    executable = frozenset(path for path, result in results.items() if result.executable)
+    executable = {path: r.executable for path, r in results.items() if r.executable is not None}
     return Outcome(source, after_all, tuple(reports), tuple(problems), executable, imports)
 
 
@@ -83,9 +86,9 @@ def _unmet(imports: Sequence[Import], files: Files) -> Iterator[Problem]:
                 yield Problem(f"{needed.file} would use {needed}, which {path} does not define", drift=True)
 
 
-def _defines(data: bytes, name: str) -> bool:
+def _defines(data: Data, name: str) -> bool:
     try:
-        return soundness.defines(read(data, True), name)
+        return soundness.defines(read(editable(data), True), name)
     except Unfit:
         return True
 

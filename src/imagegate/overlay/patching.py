@@ -14,12 +14,13 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from imagegate.config import overlay as schema
-from imagegate.overlay import kinds, soundness, unified_diff
+from imagegate.host.blobs import Data, read_all
+from imagegate.overlay import kinds, series, soundness
 from imagegate.overlay.changes import Change, Overlap, Site, render
-from imagegate.overlay.contents import Content
-from imagegate.overlay.document import Document, Unfit, is_python, read
+from imagegate.overlay.document import Document, Unfit, editable, is_python, read
 from imagegate.overlay.names import Import, new_attributes, new_statements
 from imagegate.overlay.source import Step
+from imagegate.overlay.unified_diff import NO_FILE
 
 State = Literal["applied", "present", "missing", "ambiguous"]
 
@@ -56,10 +57,11 @@ class Problem:
 
 @dataclass(frozen=True)
 class FileOutcome:
-    data: bytes | None
+    data: Data | None
     reports: tuple[EditReport, ...]
     problems: tuple[Problem, ...] = ()
-    executable: bool = False
+    # None where no edit says anything of the file's mode.
+    executable: bool | None = None
     imports: tuple[Import, ...] = ()
 
 
@@ -75,14 +77,16 @@ class _Found:
 _NO_FILE = _Found("missing", notes=("the file does not exist",))
 
 
-def patch_file(overlay: str, steps: Sequence[Step], keeps: Sequence[str], base: bytes | None) -> FileOutcome:
-    """Make an overlay's steps for one path."""
+def patch_file(
+    overlay: str, steps: Sequence[Step], keeps: Sequence[str], base: Data | None, origin: Data | None = None
+) -> FileOutcome:
+    """Make an overlay's steps for one path. `origin` is the file that a diff renames or copies to it."""
     path = steps[0].path
-    found, data = _survey(steps, base)
-    reports = tuple(_report(overlay, step, finding) for step, finding in zip(steps, found, strict=True))
+    found, data = _survey(steps, base, origin)
+    reports = tuple(r for step, each in zip(steps, found, strict=True) for r in _reports(overlay, step, each))
     if any(report.failed for report in reports):
         return FileOutcome(base, reports)
-    if len(whole := [step.edit.id for step in steps if _content(step)]) > 1:
+    if len(whole := [step.edit.id for step in steps if step.is_whole]) > 1:
         return FileOutcome(
             base, reports, (Problem(f"the edits {' and '.join(whole)} each set all of {path}"),)
         )
@@ -93,6 +97,7 @@ def patch_file(overlay: str, steps: Sequence[Step], keeps: Sequence[str], base: 
         before = _document(steps, data) if changes and data is not None else None
         data = before.encode(render(before.text, changes)) if before else data
         if data is not None and data != base:
+            before = before or _first_version(steps, origin, data)
             imports = _new_imports(steps, base, before, data)
             problems += _unsound(steps, before, data)
     except Overlap as overlap:
@@ -103,26 +108,26 @@ def patch_file(overlay: str, steps: Sequence[Step], keeps: Sequence[str], base: 
     except RecursionError:
         problems.append(Problem(f"{path}: {_TOO_DEEP}"))
     problems += (Problem(f"{path} loses '{name}', which `keeps` lists") for name in lost(keeps, base, data))
-    executable = any(step.content.executable for step in steps if step.content)
+    executable = _executable([step for step, each in zip(steps, found, strict=True) if each.matches])
     return FileOutcome(base if problems else data, reports, tuple(problems), executable, imports)
 
 
-def states(steps: Sequence[Step], data: bytes | None) -> list[State]:
+def states(steps: Sequence[Step], data: Data | None) -> list[State]:
     """What each step would report on this file, taken as it is."""
     return [_find(step, steps, data).state for step in steps]
 
 
-def unchecked(steps: Sequence[Step], data: bytes) -> bytes:
+def unchecked(steps: Sequence[Step], data: Data) -> Data:
     """The file after some of an overlay's in-place steps, which need not make a sound file by themselves."""
     changes = [(step.edit.id, change) for step in steps for change in _find(step, steps, data).changes]
     return _document(steps, data).encode(render(_document(steps, data).text, changes)) if changes else data
 
 
-def lost(names: Sequence[str], before: bytes | None, after: bytes | None) -> Iterator[str]:
+def lost(names: Sequence[str], before: Data | None, after: Data | None) -> Iterator[str]:
     """The names that stand less often than they did: as words, as parts of words, or outside comments."""
     if not names or before is None or before == after:
         return
-    texts = [(data or b"").decode(errors="replace") for data in (before, after)]
+    texts = [read_all(data or b"").decode(errors="replace") for data in (before, after)]
     for name in names:
         if name in texts[0]:
             old, new = (_mentions(name, text) for text in texts)
@@ -137,41 +142,69 @@ def _mentions(name: str, text: str) -> tuple[int, ...]:
     return text.count(name), sum(len(word.findall(line)) for line in lines), in_code
 
 
-def _content(step: Step) -> Content | None:
-    """The whole of the file, from an edit that sets it: so does a diff that creates or removes one."""
-    if step.diff and step.diff.new == unified_diff.NO_FILE:
-        return Content(None)
-    if step.diff and step.diff.old == unified_diff.NO_FILE:
-        return Content(_side(step.diff, "+"))
-    return step.content
+def _executable(steps: Sequence[Step]) -> bool | None:
+    """A copy can add the bit and not take it away, since a checkout on Windows has it on no file."""
+    said = [step.diff.executable for step in steps if step.diff and step.diff.changes_mode]
+    if said:
+        return said[-1]
+    return (
+        any(
+            (step.content and step.content.executable) or (step.diff and step.diff.executable)
+            for step in steps
+        )
+        or None
+    )
 
 
-def _side(diff: unified_diff.FileDiff, mark: str) -> bytes:
-    return "".join(line for hunk in diff.hunks for line in hunk.side(mark)).encode()
-
-
-def _survey(steps: Sequence[Step], base: bytes | None) -> tuple[list[_Found], bytes | None]:
+def _survey(
+    steps: Sequence[Step], base: Data | None, origin: Data | None
+) -> tuple[list[_Found], Data | None]:
     """Whole files are put in place first, and the other edits look at those."""
-    data = next((content.data for content in map(_content, steps) if content), base)
-    return [_find(step, steps, base if _content(step) else data) for step in steps], data
+    whole = {n: _find_whole(step, base, origin) for n, step in enumerate(steps) if step.is_whole}
+    data = next((data for _, data in whole.values()), base)
+    return [whole[n][0] if n in whole else _find(step, steps, data) for n, step in enumerate(steps)], data
 
 
-def _document(steps: Sequence[Step], data: bytes) -> Document:
+def _find_whole(step: Step, base: Data | None, origin: Data | None) -> tuple[_Found, Data | None]:
+    if step.content:
+        data = step.content.data
+    else:
+        assert step.diff
+        patches = step.diff.patches
+        needs_file = patches[0].old != NO_FILE and not any(patch.new == NO_FILE for patch in patches)
+        if needs_file and base is None and origin is None:
+            return _NO_FILE, None
+        try:
+            data = series.whole_file(step.diff, step.path, base, origin)
+        except Unfit as error:
+            return _Found("ambiguous", notes=tuple(str(error).splitlines())), base
+    return _Found("present" if data == base else "applied", 1), data
+
+
+def _first_version(steps: Sequence[Step], origin: Data | None, data: Data) -> Document | None:
+    """What a diff edits after it has created or moved the file, so that those edits are checked as any are."""
+    diff = next((step.diff for step in steps if step.diff and step.is_whole), None)
+    if diff is None or not steps[0].path.endswith(".py"):
+        return None
+    first = series.added_text(diff.patches[0]) if diff.patches[0].old == NO_FILE else origin
+    return None if first is None or first == data else _document(steps, first)
+
+
+def _document(steps: Sequence[Step], data: Data) -> Document:
     structural = any(
         isinstance(s.edit, schema.InPlaceEdit) and not isinstance(s.edit, schema.Replace) for s in steps
     )
-    return read(data, structural or is_python(steps[0].path, data))
+    text = editable(data)
+    return read(text, structural or is_python(steps[0].path, text))
 
 
-def _find(step: Step, steps: Sequence[Step], data: bytes | None) -> _Found:
-    if content := _content(step):
-        if data == content.data:
-            return _Found("present", 1)
-        if step.diff and data is not None and data.replace(b"\r\n", b"\n") != _side(step.diff, "-"):
-            return _Found("ambiguous", notes=("the file is there, and is not what the diff starts from",))
-        return _Found("applied", 1)
+def _find(step: Step, steps: Sequence[Step], data: Data | None) -> _Found:
+    if step.is_whole:
+        return _find_whole(step, data, None)[0]
     if data is None:
         return _NO_FILE
+    if step.diff and not any(patch.hunks for patch in step.diff.patches):
+        return _Found("applied", 1)
     try:
         document = _document(steps, data)
         if step.diff:
@@ -222,19 +255,22 @@ def _listed(sites: Sequence[Site], document: Document) -> list[str]:
     return [f"found: {kinds.quote_line(document, offset)}" for offset in offsets[:_MOST_LINES_SHOWN]]
 
 
-def _find_hunks(diff: unified_diff.FileDiff, document: Document) -> _Found:
-    found = [unified_diff.hunk_sites(hunk, document) for hunk in diff.hunks]
-    notes = []
-    for number, (hunk, sites) in enumerate(zip(diff.hunks, found, strict=True), 1):
-        if len(sites) != 1:
-            notes += [f"expected 1 place for hunk {number}, found {len(sites)}", *_listed(sites, document)]
-        if not sites and (nearest := kinds.nearest_line("".join(hunk.side("-")), document)):
-            notes.append(f"nearest: {nearest}")
-    matches = sum(map(len, found))
-    if notes:
-        return _Found("ambiguous" if all(found) else "missing", matches, notes=tuple(notes))
-    changes = tuple(change for (site,) in found for change in site.changes)
-    return _Found("applied" if changes else "present", matches, changes)
+def _find_hunks(diff: series.Series, document: Document) -> _Found:
+    try:
+        changes = series.changes(diff.patches, document)
+    except series.Misfit as misfit:
+        # Of a series, some patch may have fitted, so it is never one that found nothing.
+        matches = misfit.matches or int(len(diff.patches) > 1 and series.starts_in(diff.patches, document))
+        state: State = "missing" if misfit.is_missing else "ambiguous"
+        return _Found(state, matches, notes=tuple(str(misfit).splitlines()))
+    return _Found("applied" if changes else "present", sum(len(p.hunks) for p in diff.patches), changes)
+
+
+def _reports(overlay: str, step: Step, found: _Found) -> list[EditReport]:
+    """One for each patch of a series that fits, and else one."""
+    if step.diff and len(step.diff.patches) > 1 and found.state in ("applied", "present"):
+        return [_report(overlay, step, replace(found, matches=len(p.hunks) or 1)) for p in step.diff.patches]
+    return [_report(overlay, step, found)]
 
 
 def _report(overlay: str, step: Step, found: _Found) -> EditReport:
@@ -253,11 +289,11 @@ def _is_unread(steps: Sequence[Step]) -> bool:
 
 
 def _new_imports(
-    steps: Sequence[Step], base: bytes | None, before: Document | None, data: bytes
+    steps: Sequence[Step], base: Data | None, before: Document | None, data: Data
 ) -> tuple[Import, ...]:
     path = steps[0].path
     found: set[Import] = set()
-    if any(map(_content, steps)) and not _is_unread(steps):
+    if any(step.is_whole for step in steps) and not _is_unread(steps):
         found |= new_statements(path, _document(steps, base or b""), _document(steps, data))
     if before and before.is_python:
         after = _document(steps, data)
@@ -265,7 +301,7 @@ def _new_imports(
     return tuple(sorted(found))
 
 
-def _unsound(steps: Sequence[Step], before: Document | None, data: bytes) -> Iterator[Problem]:
+def _unsound(steps: Sequence[Step], before: Document | None, data: Data) -> Iterator[Problem]:
     path = steps[0].path
     if before is None and _is_unread(steps):
         return
@@ -280,11 +316,11 @@ def _unsound(steps: Sequence[Step], before: Document | None, data: bytes) -> Ite
             f"{path} would use the name '{name}', which nothing in it defines or imports", drift=True
         )
     for step in steps:
-        if not _content(step) and _has_work(step, steps, data):
+        if not step.is_whole and _has_work(step, steps, data):
             yield Problem(f"the edit {step.edit.id} would change {path} again if the overlay ran twice")
 
 
-def _has_work(step: Step, steps: Sequence[Step], data: bytes) -> bool:
+def _has_work(step: Step, steps: Sequence[Step], data: Data) -> bool:
     if isinstance(step.edit, schema.InPlaceEdit):
         return any(site.changes for site in kinds.sites(step.edit, _document(steps, data)))
-    return _find(step, steps, data).state == "applied"
+    return bool(_find(step, steps, data).changes)

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from imagegate.config.overlay_pins import OverlayPin, base_hashes
 from imagegate.errors import Drift
-from imagegate.overlay.outcome import Files, Outcome, edit_fields, failure, failure_details, hash_of
+from imagegate.host.blobs import Data, hash_of, read_all
+from imagegate.overlay.document import LARGEST_EDITED_FILE
+from imagegate.overlay.outcome import Files, Outcome, edit_fields, failure, failure_details
 from imagegate.overlay.source import OverlaySource
 
 _ONLY_LINE_ENDS = "line ends are the only difference (CRLF and LF)"
@@ -71,8 +73,14 @@ def check_result(pin: OverlayPin, before: Files, outcome: Outcome, is_on: bool, 
         for path, key in inputs.items():
             if key not in afters and path in pinned_paths:
                 details.append(f"{path}: is not pinned for the file that the overlays before this one leave")
-            elif key in afters and hash_of(outcome.files[path]) != afters[key]:
-                details.append(f"{path}: {_difference(outcome.files[path], [afters[key]])}")
+            elif key in afters and hash_of(outcome.contents[path]) != afters[key]:
+                details.append(f"{path}: {_difference(outcome.contents[path], [afters[key]])}")
+        modes, pinned_modes = changed_modes(outcome), {(f.path, f.before): f.executable for f in pin.files}
+        details += [
+            f"{path}: its mode is not the pinned one"
+            for path, key in inputs.items()
+            if key in afters and modes.get(path) != pinned_modes[key]
+        ]
     if not details:
         return
     remedy = f"Nothing was written. If the change is meant, run: {pin_command(variant)}"
@@ -86,9 +94,15 @@ def check_result(pin: OverlayPin, before: Files, outcome: Outcome, is_on: bool, 
     )
 
 
-def _difference(data: bytes | None, pinned: Sequence[str | None]) -> str:
-    if data is not None:
-        unix = data.replace(b"\r\n", b"\n")
+def changed_modes(outcome: Outcome) -> dict[str, bool]:
+    """Returns whether each file is executable, of those whose mode a diff changes."""
+    paths = (step.path for step in outcome.source.steps if step.diff and step.diff.changes_mode)
+    return {path: outcome.executable[path] for path in paths if path in outcome.executable}
+
+
+def _difference(data: Data | None, pinned: Sequence[str | None]) -> str:
+    if data is not None and len(data) <= LARGEST_EDITED_FILE:
+        unix = read_all(data).replace(b"\r\n", b"\n")
         if hash_of(unix) in pinned or hash_of(unix.replace(b"\n", b"\r\n")) in pinned:
             return _ONLY_LINE_ENDS
     expected, found = ((digest or "no file")[:12] for digest in (pinned[0], hash_of(data)))

@@ -2,8 +2,9 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import yaml
@@ -13,12 +14,15 @@ from imagegate.config import yaml_file
 from imagegate.config.convert import convert, entries, fail, place
 from imagegate.config.overlay import Overlay, several
 from imagegate.config.repository import Repository
-from imagegate.config.text import read_text, shown
-from imagegate.errors import BadInput, Drift, suggest
-from imagegate.overlay import contents, unified_diff
-from imagegate.overlay.contents import Content
+from imagegate.config.text import shown
+from imagegate.errors import BadInput, Drift
+from imagegate.overlay import contents
+from imagegate.overlay.contents import Content, Tree
+from imagegate.overlay.diff_files import series_by_path
 from imagegate.overlay.document import Unfit
 from imagegate.overlay.kinds import check_code
+from imagegate.overlay.paths import in_image
+from imagegate.overlay.series import Series
 
 DEFINITION = "overlay.yaml"
 
@@ -30,7 +34,17 @@ class Step:
     edit: schema.Edit
     path: str
     content: Content | None = None
-    diff: unified_diff.FileDiff | None = None
+    diff: Series | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it sets all of the file, and does not look for places in it."""
+        return self.content is not None or (self.diff is not None and self.diff.is_whole)
+
+    @property
+    def origin(self) -> str | None:
+        """The file that a diff renames or copies to this one."""
+        return self.diff.origin if self.diff else None
 
 
 @dataclass(frozen=True)
@@ -38,11 +52,30 @@ class OverlaySource:
     name: str
     folder: Path
     definition: Overlay
-    steps: tuple[Step, ...]
+    # With those for a desktop's litter, which `steps` leaves out.
+    all_steps: tuple[Step, ...]
+    empty_folders: tuple[str, ...] = ()
+    kept_litter: frozenset[str] = frozenset()
+
+    @cached_property
+    def litter(self) -> frozenset[str]:
+        """The paths that a desktop's litter among its files would take."""
+        return frozenset(step.path for step in self.all_steps if step.content and step.content.is_litter)
+
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:
+        """What it does to each file."""
+        left_out = self.litter - self.kept_litter
+        return tuple(step for step in self.all_steps if step.path not in left_out)
+
+    def keeping(self, paths: Collection[str]) -> "OverlaySource":
+        """Returns the overlay that brings the litter at these paths all the same."""
+        kept = frozenset(path for path in self.litter if path in paths)
+        return replace(self, kept_litter=kept) if kept else self
 
     def paths(self) -> tuple[str, ...]:
         """Every file that it reads or writes: absolute, or as Python imports it."""
-        return tuple(dict.fromkeys(step.path for step in self.steps))
+        return tuple(dict.fromkeys(path for step in self.steps for path in (step.path, step.origin) if path))
 
     @property
     def origin(self) -> str:
@@ -61,22 +94,25 @@ def read_overlay(folder: Path) -> OverlaySource:
     definition = convert(root, Overlay)
     assert isinstance(root, yaml.MappingNode)
     steps: list[Step] = []
+    empty_folders: list[str] = []
     for edit, node in zip(definition.edits, entries(root)["edits"][1].value, strict=True):
         try:
-            steps += _steps(edit, folder)
+            more_steps, more_folders = _steps(edit, folder)
         except Unfit as error:
             fail(node, f"edit {edit.id}: {error}", "Correct the edit, and run the command again.")
         except (BadInput, Drift) as error:
             problem = f"{place(node)}: edit {edit.id}: {error.problem}"
             raise type(error)(problem, details=error.details, remedy=error.remedy) from error
-    return OverlaySource(folder.absolute().name, folder, definition, tuple(steps))
+        steps += more_steps
+        empty_folders += more_folders
+    return OverlaySource(folder.absolute().name, folder, definition, tuple(steps), tuple(empty_folders))
 
 
 def folder_overlay(name: str, folder: Path) -> OverlaySource:
     """An overlay that copies each file of `folder` to its path from there."""
     edit = schema.Copy(id=name, copy=".")
-    steps = tuple(Step(edit, path, content) for path, content in contents.of_folder(folder, folder).items())
-    return OverlaySource(name, folder, Overlay(edits=(edit,)), steps)
+    steps, empty_folders = _placed(edit, contents.of_folder(folder, folder), [""])
+    return OverlaySource(name, folder, Overlay(edits=(edit,)), tuple(steps), tuple(empty_folders))
 
 
 def _with_settings(root: yaml.MappingNode) -> yaml.MappingNode:
@@ -112,54 +148,22 @@ def _with_settings(root: yaml.MappingNode) -> yaml.MappingNode:
     return yaml.MappingNode(root.tag, list(keys.values()), root.start_mark, root.end_mark)
 
 
-def _steps(edit: schema.Edit, folder: Path) -> Iterator[Step]:
-    files = tuple(dict.fromkeys(map(_normal, several(edit.file))))
+def _steps(edit: schema.Edit, folder: Path) -> tuple[list[Step], list[str]]:
+    """The edit's steps, and the empty folders that it brings."""
+    files = tuple(dict.fromkeys(map(in_image, several(edit.file))))
     if not files and not isinstance(edit, schema.Diff | schema.Wheel):
         raise BadInput("the key 'file' is missing", remedy="Add 'file: ...' there.")
     if isinstance(edit, schema.Diff):
-        yield from _diff_steps(edit, files, folder)
-    elif isinstance(edit, schema.Copy | schema.Delete | schema.Wheel | schema.Prebuilt):
-        brought = contents.of_edit(edit, folder)
-        for file in files or ("",):
-            for below, content in brought.items():
-                yield Step(edit, _normal(posixpath.join(file, below)), content)
-    else:
-        check_code(edit)
-        yield from (Step(edit, file) for file in files)
+        return [Step(edit, path, diff=diff) for path, diff in series_by_path(edit, files, folder).items()], []
+    if isinstance(edit, schema.Copy | schema.Delete | schema.Wheel | schema.Prebuilt):
+        return _placed(edit, contents.of_edit(edit, folder), files or [""])
+    check_code(edit)
+    return [Step(edit, file) for file in files], []
 
 
-def _diff_steps(edit: schema.Diff, files: tuple[str, ...], folder: Path) -> Iterator[Step]:
-    path = contents.own_file(folder, edit.diff)
-    try:
-        diffs = unified_diff.parse(read_text(path))
-    except unified_diff.Malformed as error:
-        raise BadInput(
-            f"{shown(path)}:{error.line}: {error.problem}",
-            remedy="Make the file again with `diff -u` or `git diff`.",
-        ) from error
-    if files and len(diffs) == 1:
-        yield from (Step(edit, file, diff=diffs[0]) for file in files)
-        return
-    named = [(_diff_target(diff, edit.strip), diff) for diff in diffs]
-    for file in files:
-        if file not in dict(named):
-            raise BadInput(f"{shown(path)} does not change {file}", remedy=suggest(file, dict(named)))
-    yield from (Step(edit, file, diff=diff) for file, diff in named if not files or file in files)
+def _placed(edit: schema.Edit, tree: Tree, roots: Collection[str]) -> tuple[list[Step], list[str]]:
+    def paths(names: Iterable[str]) -> list[tuple[str, str]]:
+        return [(in_image(posixpath.join(root, name)), name) for root in roots for name in names]
 
-
-def _diff_target(diff: unified_diff.FileDiff, strip: int | None) -> str:
-    if strip is None:
-        sides = ((diff.old, "a/"), (diff.new, "b/"))
-        strip = int(all(name.startswith(prefix) or name == unified_diff.NO_FILE for name, prefix in sides))
-    name = diff.old if diff.new == unified_diff.NO_FILE else diff.new
-    return _normal("/".join(name.split("/")[strip:]))
-
-
-def _normal(path: str) -> str:
-    normal = re.sub("^//", "/", posixpath.normpath(path))
-    if ".." in path.split("/") or normal in (".", "/") or re.search(r"[\x00-\x1f\\]", path):
-        raise BadInput(
-            f"{path!r} is not a file's path inside the image",
-            remedy="Write it as Python imports it (demo/core.py) or from /, with no '..' and no backslash.",
-        )
-    return normal
+    steps = [Step(edit, path, tree.files[name]) for path, name in paths(tree.files)]
+    return steps, [path for path, _ in paths(tree.empty_folders)]

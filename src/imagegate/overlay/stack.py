@@ -1,16 +1,18 @@
 """A variant's overlays, one after another: making their pins, and holding a build to them."""
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import combinations
 
 from imagegate.config.overlay_pins import EditPin, FilePin, OverlayPin
 from imagegate.errors import BadInput
+from imagegate.host.blobs import Contents, hash_of, unread
 from imagegate.overlay import pinned
-from imagegate.overlay.outcome import Files, Outcome, failure, hash_of, steps_by_path, try_overlay
+from imagegate.overlay.outcome import Files, Outcome, failure, steps_by_path, try_overlay
 from imagegate.overlay.patching import EditReport, Problem, lost, states, unchecked
-from imagegate.overlay.source import OverlaySource
+from imagegate.overlay.source import OverlaySource, Step
 
 # Of overlays that are off by default and share files, since each combination of them is pinned.
 MOST_COMBINED = 8
@@ -18,10 +20,15 @@ MOST_COMBINED = 8
 
 @dataclass(frozen=True)
 class Patched:
-    # Only what differs from the base. None is a file that is removed.
-    files: dict[str, bytes | None]
-    executable: frozenset[str]
-    reports: tuple[EditReport, ...]
+    # Only what differs from the base, in content or perhaps in mode. None is a file that is removed.
+    # Use `blobs.unread` to go through all of them in flat memory.
+    files: Mapping[str, bytes | None]
+    executable: frozenset[str] = frozenset()
+    reports: tuple[EditReport, ...] = ()
+    not_executable: frozenset[str] = frozenset()
+    # For a file that a diff renames or copies, the one whose mode it takes.
+    origins: Mapping[str, str] = field(default_factory=dict)
+    empty_folders: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -29,10 +36,32 @@ class _Layer:
     before: Files
     outcome: Outcome
 
+    @cached_property
+    def steps(self) -> Mapping[str, list[Step]]:
+        return steps_by_path(self.outcome.source)
+
+    @cached_property
+    def file_pins(self) -> dict[str, FilePin]:
+        modes, imports = pinned.changed_modes(self.outcome), defaultdict(list)
+        for needed in self.outcome.imports:
+            imports[needed.file].append(needed.pinned)
+        return {
+            path: FilePin(
+                path=path,
+                before=hash_of(before),
+                after=hash_of(self.outcome.contents[path]),
+                imports=tuple(imports[path]),
+                executable=modes.get(path),
+            )
+            for path, before in self.before.items()
+        }
+
 
 class _Stack:
+    """A desktop's litter is left out, unless `base` has an entry for its path."""
+
     def __init__(self, sources: Sequence[OverlaySource], base: Files, remember: bool = False) -> None:
-        self.sources, self.base = sources, base
+        self.sources, self.base = [source.keeping(base) for source in sources], unread(base)
         self._remember = remember
         self._known: dict[tuple[object, ...], _Layer] = {}
 
@@ -52,7 +81,7 @@ class _Stack:
                 if layer.outcome.ok and (erased := tuple(_erasures(layers, layer))):
                     layer = _Layer(layer.before, replace(layer.outcome, problems=erased))
                 layers.append(layer)
-                files |= layer.outcome.files
+                files |= layer.outcome.contents
         return layers
 
 
@@ -61,6 +90,7 @@ def pin_stack(
 ) -> tuple[OverlayPin, ...]:
     """Pin each overlay for every input that it can get, as those that are off by default are switched on."""
     stack = _Stack(sources, base, remember)
+    sources = stack.sources
     usual = [source.name for source in sources if source.definition.enabled]
     runs = [stack.layers([*usual, *extra]) for extra in _combinations(sources)]
     good = [run for run in runs if all(layer.outcome.ok for layer in run)]
@@ -90,6 +120,7 @@ def apply_stack(
 ) -> Patched:
     """Apply the overlays named in `on`. With pins, all overlays are held to them, on or off."""
     stack = _Stack(sources, base, remember)
+    sources, base = stack.sources, stack.base
     layers = stack.layers(on)
     outcomes = [layer.outcome for layer in layers]
     if pins is not None:
@@ -106,14 +137,15 @@ def apply_stack(
         if pins is not None:
             pinned.check_result(pins[index], layer.before, layer.outcome, source.name in on, variant)
         if source.name in on:
-            files |= layer.outcome.files
-    changed = {path: data for path, data in files.items() if data != base.get(path)}
+            files |= layer.outcome.contents
+    modes = {path: bit for o in outcomes for path, bit in o.executable.items() if files[path] is not None}
     return Patched(
-        changed,
-        frozenset(
-            path for outcome in outcomes for path in outcome.executable if changed.get(path) is not None
-        ),
+        Contents({path: data for path, data in files.items() if data != base.get(path) or path in modes}),
+        frozenset(path for path, bit in modes.items() if bit),
         tuple(report for outcome in outcomes for report in outcome.reports if not report.skipped),
+        frozenset(path for path, bit in modes.items() if not bit),
+        {step.path: step.origin for outcome in outcomes for step in outcome.source.steps if step.origin},
+        tuple(folder for outcome in outcomes for folder in outcome.source.empty_folders),
     )
 
 
@@ -145,7 +177,7 @@ def _pin(source: OverlaySource, layers: Sequence[_Layer]) -> OverlayPin:
         for r in layers[0].outcome.reports
         if not r.skipped
     )
-    files = dict.fromkeys(_file_pin(path, layer) for path in source.paths() for layer in layers)
+    files = dict.fromkeys(layer.file_pins[path] for path in source.paths() for layer in layers)
     definition = source.definition
     return OverlayPin(
         name=source.name,
@@ -156,28 +188,19 @@ def _pin(source: OverlaySource, layers: Sequence[_Layer]) -> OverlayPin:
     )
 
 
-def _file_pin(path: str, layer: _Layer) -> FilePin:
-    return FilePin(
-        path=path,
-        before=hash_of(layer.before[path]),
-        after=hash_of(layer.outcome.files[path]),
-        imports=tuple(needed.pinned for needed in layer.outcome.imports if needed.file == path),
-    )
-
-
 def _erasures(earlier_layers: Sequence[_Layer], later: _Layer) -> Iterator[Problem]:
     """The edits and kept names of earlier overlays that were there before `later`, and are gone after it."""
     source = later.outcome.source
     for earlier in earlier_layers:
         victim = earlier.outcome.source
         shared = [
-            p for p in earlier.before if p in later.before and later.before[p] != later.outcome.files[p]
+            p for p in earlier.before if p in later.before and later.before[p] != later.outcome.contents[p]
         ]
         for path in shared if victim.name not in source.definition.overrides else ():
             gone = [f"the edit {id_}" for id_ in _erased_edits(earlier, later, path)]
             gone += (
                 f"the kept name '{name}'"
-                for name in lost(victim.definition.keeps, later.before[path], later.outcome.files[path])
+                for name in lost(victim.definition.keeps, later.before[path], later.outcome.contents[path])
             )
             for what in gone:
                 yield Problem(
@@ -188,11 +211,11 @@ def _erasures(earlier_layers: Sequence[_Layer], later: _Layer) -> Iterator[Probl
 
 
 def _erased_edits(earlier: _Layer, later: _Layer, path: str) -> Iterator[str]:
-    steps, later_steps = (steps_by_path(layer.outcome.source)[path] for layer in (earlier, later))
-    replaces = later.outcome.files[path] is None or any(step.content for step in later_steps)
-    was, now = states(steps, later.before[path]), states(steps, later.outcome.files[path])
+    steps, later_steps = earlier.steps[path], later.steps[path]
+    replaces = later.outcome.contents[path] is None or any(step.is_whole for step in later_steps)
+    was, now = states(steps, later.before[path]), states(steps, later.outcome.contents[path])
     for step, old, new in zip(steps, was, now, strict=True):
-        if step.content:
+        if step.is_whole:
             # A copied file is there to be edited. Only another whole file erases it.
             is_erased = replaces
         elif old == "present" and new == "missing" and not replaces:

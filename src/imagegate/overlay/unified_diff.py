@@ -1,4 +1,4 @@
-"""Unified diffs: reading them, finding their hunks in a file, and writing them.
+"""Unified diffs: their parts, finding their hunks in a file, and writing them.
 
 `git apply` can skip a patch and exit 0, and `patch --batch` reverses one that is applied, so neither is used.
 """
@@ -6,16 +6,17 @@
 import difflib
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
+from imagegate.host.blobs import Data, read_all
+from imagegate.overlay.binary_patch import BinaryPatch
 from imagegate.overlay.changes import Change, Site, Span
-from imagegate.overlay.document import Document, Unfit
+from imagegate.overlay.document import LARGEST_EDITED_FILE, Document, Unfit
 
 NO_FILE = "/dev/null"
-_HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
-_UNSUPPORTED = ("GIT binary patch", "Binary files ", "rename from ", "copy from ", "old mode ")
+_BOM = "\ufeff"
 
 
 @dataclass(frozen=True)
@@ -28,87 +29,77 @@ class Hunk:
     def side(self, mark: str) -> list[str]:
         return [line[1:] for line in self.lines if line[0] in (" ", mark)]
 
+    def reversed(self) -> "Hunk":
+        """Returns the hunk that undoes this one."""
+        lines = tuple({"+": "-", "-": "+", " ": " "}[line[0]] + line[1:] for line in self.lines)
+        return Hunk(self.new_start, self.old_start, lines)
+
 
 @dataclass(frozen=True)
 class FileDiff:
+    """One patch to one file."""
+
     old: str
     new: str
     hunks: tuple[Hunk, ...]
+    # How many leading folders of the names are a prefix such as git's `a/`.
+    strip: int = 0
+    # `rename` or `copy`, if `new` is made of `old`.
+    verb: str | None = None
+    # None if the patch names no new mode.
+    executable: bool | None = None
+    binary: BinaryPatch | None = None
+    # Why it cannot be applied, if the diff tells of a change that it does not hold.
+    unreadable: str = ""
+    # Where it stands: in which file, at which line, and in which commit of that file.
+    source: str = ""
+    line: int = 0
+    commit: int = 0
 
+    @property
+    def name(self) -> str:
+        """The file that it changes."""
+        return self.old if self.new == NO_FILE else self.new
 
-class Malformed(Exception):
-    def __init__(self, line: int, problem: str) -> None:
-        self.line, self.problem = line, problem
-
-
-def parse(text: str) -> list[FileDiff]:
-    lines = text.removesuffix("\n").split("\n")
-    diffs: list[FileDiff] = []
-    position = 0
-    while position < len(lines):
-        line = lines[position]
-        if line.startswith(_UNSUPPORTED):
-            raise Malformed(position + 1, "a diff cannot rename a file, set its mode or hold binary content")
-        # `-- ` opens the signature of a mail from `git format-patch`.
-        if _HUNK.match(line) or (diffs and line[:1] in ("+", "-") and not line.startswith("--")):
-            raise Malformed(position + 1, "this line belongs to no hunk: a header or a line count is wrong")
-        position += 1
-        if not (line.startswith("--- ") and "".join(lines[position : position + 1]).startswith("+++ ")):
-            continue
-        old, new = _name(line), _name(lines[position])
-        position += 1
-        hunks = []
-        while position < len(lines) and (header := _HUNK.match(lines[position])):
-            hunk, position = _hunk(header, lines, position + 1)
-            hunks.append(hunk)
-        if not hunks:
-            raise Malformed(position + 1, f"no hunk follows the header of {new}")
-        diffs.append(FileDiff(old, new, tuple(hunks)))
-    if not diffs:
-        raise Malformed(1, "not a unified diff")
-    return diffs
-
-
-def _name(header: str) -> str:
-    name, _, date = header[4:].partition("\t")
-    # `diff -N` dates a file that does not exist at the start of the epoch.
-    return NO_FILE if re.match(r"1970-01-01 00:00:00[.0]* \+0000", date) else name.strip().strip('"')
-
-
-def _hunk(header: re.Match[str], lines: Sequence[str], position: int) -> tuple[Hunk, int]:
-    old, new = int(header[2] or 1), int(header[4] or 1)
-    body: list[str] = []
-    while old or new or "".join(lines[position : position + 1]).startswith("\\"):
-        if position == len(lines):
-            raise Malformed(position, "the diff ends in the middle of a hunk")
-        # Editors strip the lone space of an empty context line.
-        line = lines[position] or " "
-        position += 1
-        if line[0] == "\\" and body:
-            body[-1] = body[-1].removesuffix("\n")
-            continue
-        old, new = old - (line[0] in " -"), new - (line[0] in " +")
-        if line[0] not in " +-" or min(old, new) < 0:
-            raise Malformed(position, "the hunk does not have as many lines as its header says")
-        body.append(line + "\n")
-    if all(line[0] == " " for line in body):
-        raise Malformed(position, "the hunk changes nothing")
-    hunk = Hunk(int(header[1]), int(header[3]), tuple(body))
-    # Anywhere else, the mark would join two lines of the file.
-    if any("" in side or any(line[-1] != "\n" for line in side[:-1]) for side in map(hunk.side, "-+")):
-        raise Malformed(position, "`\\ No newline at end of file` follows a line that cannot end the file")
-    return hunk, position
+    @property
+    def is_whole(self) -> bool:
+        """Whether it sets all of the file: it creates, removes, renames or copies it, or is binary."""
+        return NO_FILE in (self.old, self.new) or bool(self.verb or self.binary)
 
 
 def hunk_sites(hunk: Hunk, document: Document) -> list[Site]:
     """One site if the hunk has one place in the file; among several, the line that it names decides."""
+    hunk = _in_terms_of(hunk, document)
+    # Where the file has the hunk's own CRs, it gets the hunk's bytes. Else it keeps its line ends.
+    if any("\r" in line for line in hunk.lines):
+        exact = re.findall(r".*\n|.+", document.text)
+        sites = _sites(hunk, exact, exact, None)
+        hunk = replace(hunk, lines=tuple(line.replace("\r\n", "\n") for line in hunk.lines))
+        if sites or hunk.side("-") == hunk.side("+"):
+            return sites
     kept = _LINE.findall(document.text)
+    return _sites(hunk, kept, [re.sub(r"\r\n?\Z", "\n", line) for line in kept], document)
+
+
+def _in_terms_of(hunk: Hunk, document: Document) -> Hunk:
+    """A diff holds a file's bytes, and a document holds its text, without the byte-order mark."""
+    lines = tuple(map(document.decoded, hunk.lines))
+    if document.has_mark and any(line[1:2] == _BOM for line in lines):
+        if not "".join(hunk.side("+")).startswith(_BOM):
+            raise Unfit(
+                "the diff removes the byte-order mark, which an edit keeps: bring the file with `copy`"
+            )
+        lines = tuple(line[0] + line[1:].removeprefix(_BOM) for line in lines)
+    return replace(hunk, lines=lines)
+
+
+def _sites(hunk: Hunk, kept: Sequence[str], lines: list[str], ends_of: Document | None) -> list[Site]:
+    """`kept` are the file's lines, and `lines` the same as they are compared."""
     starts = [0, *accumulate(map(len, kept))]
-    lines = [re.sub(r"\r\n?\Z", "\n", line) for line in kept]
     old, new = hunk.side("-"), hunk.side("+")
     if not old and lines and lines != new:
         raise Unfit("a hunk that only adds lines needs context: make the diff with -U3")
-    done = _places(lines, new) if new else []
+    done = _places(lines, new) if new or not lines else []
     # Where a hunk adds lines at an edge of its context, its result still holds the old lines.
     pending = [at for at in _places(lines, old) if not any(a <= at <= a + len(new) - len(old) for a in done)]
     stated = hunk.old_start - 1
@@ -118,9 +109,14 @@ def hunk_sites(hunk: Hunk, document: Document) -> list[Site]:
             f"lines repeat at line {hunk.old_start}, so a hunk may be applied or not: give it more context"
         )
     if not pending or (not old and done):
+        # A hunk that cuts off an end of the file leaves only context, which also stands beside changed lines.
+        if len(old) > len(new) and old[: len(new)] == new and hunk.lines[-1][0] == "-":
+            done = [at for at in done if at + len(new) == len(lines)]
+        elif len(old) > len(new) and old[len(old) - len(new) :] == new and hunk.lines[0][0] == "-":
+            done = [at for at in done if at == 0]
         return [Site(starts[at]) for at in _nearest(done, hunk.new_start)]
     return [
-        Site(starts[at], tuple(_changes(hunk, at, starts, document)))
+        Site(starts[at], tuple(_changes(hunk, at, starts, ends_of)))
         for at in _nearest(pending, hunk.old_start)
     ]
 
@@ -134,11 +130,11 @@ def _nearest(places: list[int], stated: int) -> list[int]:
     return [stated - 1] if stated - 1 in places else places
 
 
-def _changes(hunk: Hunk, at: int, starts: Sequence[int], document: Document) -> Iterator[Change]:
+def _changes(hunk: Hunk, at: int, starts: Sequence[int], ends_of: Document | None) -> Iterator[Change]:
     first, added = at, ""
     for line in (*hunk.lines, " "):
         if line[0] == "+":
-            added += line[1:].replace("\n", document.newline(starts[first]))
+            added += line[1:].replace("\n", ends_of.newline(starts[first])) if ends_of else line[1:]
             continue
         if line[0] == " ":
             if added or at > first:
@@ -147,7 +143,7 @@ def _changes(hunk: Hunk, at: int, starts: Sequence[int], document: Document) -> 
         at += 1
 
 
-def unified_diff(before: Mapping[str, bytes | None], after: Mapping[str, bytes | None]) -> str:
+def unified_diff(before: Mapping[str, Data | None], after: Mapping[str, Data | None]) -> str:
     """How each file of `after` differs from its entry in `before`. None is a file that does not exist."""
     output: list[str] = []
     for path, new in after.items():
@@ -158,12 +154,12 @@ def unified_diff(before: Mapping[str, bytes | None], after: Mapping[str, bytes |
             NO_FILE if data is None else f"{side}/{path.lstrip('/')}"
             for side, data in (("a", old), ("b", new))
         ]
-        if b"\0" in (old or b"") or b"\0" in (new or b""):
+        is_large = max(len(old or b""), len(new or b"")) > LARGEST_EDITED_FILE
+        sides = [] if is_large else [read_all(data or b"") for data in (old, new)]
+        if is_large or any(b"\0" in side for side in sides):
             output.append(f"Binary files {names[0]} and {names[1]} differ\n")
             continue
-        old_lines, new_lines = (
-            re.findall(r".*\n|.+", (data or b"").decode(errors="replace")) for data in (old, new)
-        )
+        old_lines, new_lines = (re.findall(r".*\n|.+", side.decode(errors="replace")) for side in sides)
         lines = list(difflib.unified_diff(old_lines, new_lines, names[0], names[1])) or [
             f"--- {names[0]}\n",
             f"+++ {names[1]}\n",

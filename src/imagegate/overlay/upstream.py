@@ -9,9 +9,10 @@ from typing import Literal, NamedTuple
 
 from imagegate.config import overlay as schema
 from imagegate.config.overlay_pins import EditPin, OverlayPin, base_hashes
+from imagegate.host.blobs import Data, hash_of, read_all, unread
 from imagegate.overlay import kinds, unified_diff
 from imagegate.overlay.document import Unfit, is_python, read
-from imagegate.overlay.outcome import Files, Outcome, hash_of
+from imagegate.overlay.outcome import Files, Outcome
 from imagegate.overlay.patching import EditReport
 from imagegate.overlay.source import OverlaySource, Step
 from imagegate.overlay.stack import try_stack
@@ -64,7 +65,7 @@ def edit_moves(
 ) -> Iterator[EditMove]:
     """`old` holds those of the old base's files that can still be had."""
     pinned = {(overlay.name, edit.id, edit.file): edit for overlay in pins for edit in overlay.edits}
-    old_hashes = base_hashes(pins)
+    old_hashes, new = base_hashes(pins), unread(new)
     for outcome in outcomes:
         steps = {(step.edit.id, step.path): step for step in outcome.source.steps}
         for report in outcome.reports:
@@ -113,12 +114,15 @@ def _remarks(report: EditReport, pin: EditPin | None, step: Step, changed: bool)
         yield f"its alternative {report.alternative} applies, in place of {pin.alternative}"
 
 
-def _around(step: Step, old: bytes | None, new: bytes | None, fate: Fate) -> str | None:
+def _around(step: Step, was: Data | None, now: Data | None, fate: Fate) -> str | None:
     """Upstream's changes near the edit's places in either file. All of them, if it had no place to be near."""
     # A new file is no change to read, and an import goes wherever the others end.
-    if fate == "applies" and (old is None or isinstance(step.edit, schema.AddImport)):
+    if fate == "applies" and (was is None or isinstance(step.edit, schema.AddImport)):
         return ""
-    if any(b"\0" in data or len(data) > LARGEST_COMPARED for data in (old or b"", new or b"")):
+    if max(len(was or b""), len(now or b"")) > LARGEST_COMPARED:
+        return None
+    old, new = (None if data is None else read_all(data) for data in (was, now))
+    if b"\0" in (old or b"") or b"\0" in (new or b""):
         return None
     old_places, new_places = _lines_of(step, old), _lines_of(step, new)
     reach = _REACH if fate == "applies" else _REACH_IN_TROUBLE
@@ -172,7 +176,7 @@ def _near(line: int, places: Sequence[range], reach: int) -> bool:
 
 def _lines_of(step: Step, data: bytes | None) -> list[range]:
     """Where the edit would act in this file, as lines counted from 0."""
-    if data is None or step.content:
+    if data is None or step.is_whole:
         return []
     edit = step.edit
     edits = edit.alternatives if isinstance(edit, schema.Alternatives) else [edit]
@@ -187,7 +191,8 @@ def _lines_of(step: Step, data: bytes | None) -> list[range]:
             ),
             *(
                 s
-                for hunk in (step.diff.hunks if step.diff else ())
+                for patch in (step.diff.patches if step.diff else ())
+                for hunk in patch.hunks
                 for s in unified_diff.hunk_sites(hunk, document)
             ),
         ]

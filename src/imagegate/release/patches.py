@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from imagegate.config.overlay_pins import OverlayPin
-from imagegate.hashing import sha256
+from imagegate.host.blobs import Data, hash_of, read_all, unread
 from imagegate.overlay.unified_diff import unified_diff
 from imagegate.release.records import Patch
 
@@ -11,13 +11,14 @@ LARGEST_FILE = 1 << 20
 LONGEST_DIFF = 64_000
 LONGEST_TOGETHER = 1_000_000
 
-Files = Mapping[str, bytes | None]
+Files = Mapping[str, Data | None]
 
 
 def patches(
     before: Files, after: Files, pins: Sequence[OverlayPin], on: Collection[str]
 ) -> tuple[Patch, ...]:
     """Edited files get their share of the limit before added ones, of which a wheel can bring thousands."""
+    before, after = unread(before), unread(after)
     overlays: dict[str, dict[str, None]] = {}
     for pin in (pin for pin in pins if pin.name in on):
         for file in (file for file in pin.files if file.before != file.after):
@@ -31,8 +32,8 @@ def patches(
             Patch(
                 path=path,
                 overlays=tuple(overlays.get(path, ())),
-                before=None if old is None else sha256(old),
-                after=None if new is None else sha256(new),
+                before=hash_of(old),
+                after=hash_of(new),
                 diff=diff,
                 omitted=omitted,
             )
@@ -40,10 +41,10 @@ def patches(
     return tuple(found)
 
 
-def _diff(path: str, old: bytes | None, new: bytes | None, room: int) -> tuple[str, str]:
+def _diff(path: str, old: Data | None, new: Data | None, room: int) -> tuple[str, str]:
     if max(len(old or b""), len(new or b"")) > LARGEST_FILE:
         return "", "too large"
-    if b"\0" in (old or b"") or b"\0" in (new or b""):
+    if any(b"\0" in read_all(data) for data in (old, new) if data):
         return "", "binary"
     whole = unified_diff({path: old}, {path: new})
     return (whole, "") if len(whole) <= room else (whole[: whole.rfind("\n", 0, room) + 1], "cut short")

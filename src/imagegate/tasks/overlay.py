@@ -25,25 +25,29 @@ def overlay(
     from pathlib import Path
 
     from imagegate import console
-    from imagegate.hashing import sha256
+    from imagegate.host.blobs import hash_of
     from imagegate.overlay import folders
     from imagegate.overlay.outcome import edit_fields
+    from imagegate.overlay.pinned import changed_modes
     from imagegate.overlay.unified_diff import unified_diff
 
-    source = folders.find_overlay(required("name", name))
+    pins_path = Path(pins).expanduser() if pins else None
+    source = folders.with_pinned_litter(folders.find_overlay(required("name", name)), pins_path)
     root = Path(required("source-root", source_root)).expanduser()
     output = Path(required("output-root", output_root)).expanduser() if output_root or not dry else None
     if output:
         folders.check_output(output, root, source, source.paths())
     base = folders.read_files(root, source.paths())
     is_on = enabled or source.definition.enabled
-    outcome = folders.run_overlay(source, base, is_on, Path(pins).expanduser() if pins else None)
-    new = folders.unwritten(output, outcome.files) if output else {}
+    outcome = folders.run_overlay(source, base, is_on, pins_path)
+    new = folders.unwritten(output, outcome.contents) if output else {}
     fields = {
         **edit_fields(outcome.reports),
         "enabled": is_on,
-        "files": {path: sha256(data) for path, data in outcome.files.items() if data is not None},
-        "deleted": [path for path, data in outcome.files.items() if data is None and base[path] is not None],
+        "files": {path: hash_of(data) for path, data in outcome.contents.items() if data is not None},
+        "deleted": [
+            path for path, data in outcome.contents.items() if data is None and base[path] is not None
+        ],
     }
     if not is_on:
         console.note(
@@ -52,10 +56,13 @@ def overlay(
     elif all(report.skipped for report in outcome.reports):
         console.warn(f"every edit of {source.name} is optional, and none found anything in {root}")
     if dry or output is None:
-        diff = unified_diff(base, outcome.files)
+        diff = unified_diff(base, outcome.contents) + "".join(
+            f"{path} gets the mode {'755' if bit else '644'}\n"
+            for path, bit in changed_modes(outcome).items()
+        )
         console.say(diff.removesuffix("\n")) if diff else console.note("No file would change.")
         return {**fields, "diff": diff}
-    folders.write_files(output, new, root, outcome.executable)
+    folders.write_files(output, new, root, outcome)
     rows = [(r.id, r.state, r.matches, r.file) for r in outcome.reports if not r.skipped]
     if rows:
         console.table(["edit", "state", "matches", "file"], rows)

@@ -1,10 +1,12 @@
 """Says where files are in this image, who owns them, and which packages it holds."""
 
+import functools
 import hashlib
 import os
 import platform
 import re
 import stat
+import sys
 from typing import Any
 
 from imagegate.image.probes import locate
@@ -35,7 +37,58 @@ def _describe(path: str) -> dict[str, Any]:
         "places": [_place(copy) for copy in (located, *twins)],
         "has_package": os.path.isabs(path) or top == path or bool(locate.package_folders(top)),
         "rival": locate.rival(path),
+        "shared_with": _sharers(path, located),
     }
+
+
+def _sharers(path: str, located: str) -> list[str]:
+    """Where other environments find this file too, if a link among its packages leads to its folder."""
+    if os.path.isabs(path) or not located.endswith(f"/{path}"):
+        return []
+    parts, root = path.split("/"), os.path.realpath(located[: -len(path)])
+    folder = os.path.realpath(os.path.dirname(located))
+    if folder == os.path.dirname(os.path.join(root, path)):
+        return []
+    real = os.path.join(folder, parts[-1])
+    candidates = [real] if real.endswith(f"-packages/{path}") else []
+    for depth, name in enumerate(parts[:-1]):
+        own = _chain(os.path.join(root, *parts[: depth + 1]))
+        others = (link for link in _links().get(name, ()) if link not in own)
+        candidates += (os.path.join(link, *parts[depth + 1 :]) for link in others)
+    searched = {os.path.realpath(entry) for entry in sys.path} | {root}
+    return sorted(
+        candidate
+        for candidate in candidates
+        if os.path.realpath(os.path.dirname(candidate)) == folder
+        and candidate.removesuffix(f"/{path}") not in searched
+    )
+
+
+def _chain(path: str) -> set[str]:
+    """The links by which `path` reaches its target."""
+    links = set()
+    while os.path.islink(path := _own_path(path)) and path not in links:
+        links.add(path)
+        path = os.path.join(os.path.dirname(path), os.readlink(path)).rstrip("/")
+    return links
+
+
+@functools.cache
+def _links() -> dict[str, list[str]]:
+    """Every link to a folder in the image, by its name."""
+    found: dict[str, list[str]] = {}
+    for parent, folders, _ in os.walk("/"):
+        if parent == "/":
+            folders[:] = [name for name in folders if name not in ("proc", "sys", "dev")]
+        for name in folders:
+            if os.path.islink(link := os.path.join(parent, name)):
+                found.setdefault(name, []).append(link)
+    return found
+
+
+def _own_path(path: str) -> str:
+    """With every link resolved but one that `path` itself is."""
+    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
 
 
 def _is_twin(path: str, located: str, copy: str) -> bool:
@@ -46,7 +99,13 @@ def _is_twin(path: str, located: str, copy: str) -> bool:
 
 
 def _place(path: str) -> dict[str, Any]:
-    real = os.path.realpath(path)
+    place = _place_at(path, os.path.realpath(path))
+    if os.path.islink(path):
+        place["link"] = {**_place_at(path, _own_path(path)), "is_link": True}
+    return place
+
+
+def _place_at(path: str, real: str) -> dict[str, Any]:
     folder = os.path.dirname(real)
     while not os.path.isdir(folder):
         folder = os.path.dirname(folder)
