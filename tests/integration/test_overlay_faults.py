@@ -67,7 +67,7 @@ def test_fault_25_a_module_or_name_that_the_base_lacks_fails_files(mini, stateme
             "demo/core.py: needs math.flour, and the image's math has no 'flour'",
         }
         if status
-        else {"2 files have their pinned hashes"}
+        else {"2 files have their pinned hashes; the entry point `/bin/sh` was not followed"}
     )
 
 
