@@ -13,6 +13,7 @@ _HOST = re.compile(r"(?:[a-zA-Z0-9][a-zA-Z0-9.-]*|\[[0-9a-fA-F:]+\])(?::[0-9]{1,
 _LOOPBACK = re.compile(r"(?:localhost|127(?:\.[0-9]{1,3}){3}|\[::1\])(?::[0-9]+)?")
 _TAG = re.compile(r"[a-zA-Z0-9_][a-zA-Z0-9._-]{0,127}")
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
+DIGEST_START = re.compile(r"(?:sha256:)?([0-9a-f]{12,64})")
 _LONGEST_NAME = 255
 
 
@@ -31,6 +32,16 @@ def checked_digest(digest: str) -> str:
             f"{digest!r} is not a valid digest", remedy="Write 'sha256:' and 64 lower-case hex digits."
         )
     return digest
+
+
+def checked_digest_start(text: str) -> str:
+    """Returns a digest, or as much of one as the commands print, with its `sha256:`."""
+    if not (found := DIGEST_START.fullmatch(text)):
+        raise BadInput(
+            f"{text!r} is not a valid digest",
+            remedy="Write 12 to 64 lower-case hex digits, with or without 'sha256:' before them.",
+        )
+    return f"sha256:{found[1]}"
 
 
 def is_loopback(host: str) -> bool:

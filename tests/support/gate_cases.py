@@ -8,13 +8,13 @@ from imagegate.config.channels import Channel
 from imagegate.image.labels import BuildLabels
 from imagegate.release import gate
 from imagegate.release.channel_log import ChannelLog
-from imagegate.release.records import Move, Records, Rejection, Signed, Version, Waiver
+from imagegate.release.records import Dismissal, Move, Records, Rejection, Signed, Version, Waiver, record_id
 from imagegate.verify.evidence import Evidence
 
 NOW = datetime(2026, 3, 1, 12, tzinfo=timezone.utc)
 HOUR = timedelta(hours=1)
 A, B, C, D = (f"sha256:{letter * 64}" for letter in "abcd")
-LABELS = BuildLabels(variant="mini", pins="pins")
+LABELS = BuildLabels(variant="mini", pins="pins", inputs="inputs")
 
 _numbers = itertools.count()
 
@@ -25,16 +25,28 @@ def signed(value, standing="trusted", key="ci"):
 
 def evidence(stage="answer", result="passed", ago=HOUR, standing="trusted", key="ci", **changes):
     fields = {"variant": "mini", "definition": stage, "image": A, "pins": "pins", "summary": "", "seconds": 1}
+    fields["conclusive"] = True
     return signed(Evidence(stage=stage, result=result, finished=NOW - ago, **fields | changes), standing, key)
 
 
-def waiver(stage="answer", lasts=HOUR, ago=HOUR, standing="trusted", key="ci"):
-    who = {"variant": "mini", "digest": A, "at": NOW - ago, "by": "ada"}
+def waiver(stage="answer", lasts=HOUR, ago=HOUR, standing="trusted", key="ci", covers=("answer",)):
+    who = {"variant": "mini", "digest": A, "at": NOW - ago, "by": "ada", "covers": covers}
     return signed(Waiver(stage=stage, reason="the lab is down", expires=NOW + lasts, **who), standing, key)
 
 
-def rejection(standing="trusted"):
-    return signed(Rejection(variant="mini", digest=A, at=NOW, by="ada", reason="wrong answers"), standing)
+def dismissal(*known, stage="answer", ago=HOUR, standing="trusted", key="ci"):
+    failures, passes = (
+        [record_id(e.value) for e in known if e.value.result == r] for r in ("failed", "passed")
+    )
+    who = {"variant": "mini", "digest": A, "at": NOW - ago, "by": "ada", "reason": "the disk was full"}
+    return signed(
+        Dismissal(stage=stage, failures=tuple(failures), passes=tuple(passes), **who), standing, key
+    )
+
+
+def rejection(standing="trusted", **changes):
+    fields = {"variant": "mini", "digest": A, "at": NOW, "by": "ada", "reason": "wrong answers"}
+    return signed(Rejection(**fields | changes), standing)
 
 
 def version(tag="v1", pushed=NOW, **more):
@@ -55,7 +67,14 @@ def log(*moves, tag=None):
 
 def terms(definitions=None, **channel):
     stages = {"answer": "answer"} if definitions is None else definitions
-    return gate.Terms("mini", "stable", Channel(**{"requires": "all"} | channel), stages, "pins")
+    return gate.Terms(
+        "mini",
+        {stage: (definition,) for stage, definition in stages.items()},
+        "pins",
+        "inputs",
+        channel_name="stable",
+        channel=Channel(**{"requires": "all"} | channel),
+    )
 
 
 def judge(*records, on=None, **changes):
@@ -65,7 +84,7 @@ def judge(*records, on=None, **changes):
         return tuple(record for record in records if isinstance(getattr(record, "value", None), kind))
 
     damaged = tuple(record for record in records if not isinstance(record, Signed))
-    found = Records(of(Evidence), (), of(Rejection), of(Waiver), damaged)
+    found = Records(of(Evidence), (), of(Rejection), of(Waiver), of(Dismissal), damaged)
     case = gate.Case(f"registry/mini@{A}", A, version(), (LABELS,), found, ChannelLog(), ChannelLog())
     return gate.judge(on or terms(), replace(case, **changes), NOW)
 

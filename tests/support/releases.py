@@ -10,23 +10,26 @@ import subprocess
 import tarfile
 from datetime import timedelta
 
+import msgspec
 import pytest
 import yaml
 
 from imagegate.config.repository import Repository
 from imagegate.hashing import sha256
+from imagegate.image.inputs import ignored_inputs, inputs_of
 from imagegate.image.labels import BuildLabels
 from imagegate.image.target import Target
 from imagegate.reference import Reference
 from imagegate.registry.client import Client
 from imagegate.registry.manifests import OCI_MANIFEST, Content, Descriptor, Manifest
-from imagegate.release import git, reading
+from imagegate.release import reading, uncommitted
 from imagegate.release.keys import Signer
 from imagegate.release.records import Build, now
 from imagegate.release.store import Draft, Store
 from imagegate.tasks.program import main
+from imagegate.verify import results
 from imagegate.verify.definition import definitions
-from imagegate.verify.evidence import Evidence
+from imagegate.verify.evidence import BaseRecord, Evidence
 from tests.support.workspace import Outcome, Workspace
 
 CHANNELS = {"dev": {"requires": ["files"]}, "stable": {"requires": "all", "after": "dev"}}
@@ -141,42 +144,57 @@ class Team(InProcess):
     def labels(self, **changes):
         pins = self.target().pins
         own = {"variant": "mini", "pins": pins.build_hash(), "stand_in": pins.base.stand_in}
+        own["inputs"] = inputs_of(self.target()).hash
         return BuildLabels(**own | changes).written()
 
-    def push(self, tag, image=None, verified=True, **labels):
+    def push(self, tag, image=None, verified=True, packages=None, **labels):
         """An image with its build record and version tag, as `push` leaves them."""
         store = self.store()
         image = image or put_image(store.client, self.labels(**labels))
-        commit = git.current_commit(self.root) if (self.root / ".git").exists() else None
+        dirty = uncommitted.uncommitted_files(self.target())
         build = Build(
-            variant="mini", digest=image.digest, at=now(), by="ci", tag=tag, image=image.digest, commit=commit
+            variant="mini",
+            digest=image.digest,
+            at=now(),
+            by="ci",
+            tag=tag,
+            image=image.content.config.digest if image.content.config else image.digest,
+            commit=uncommitted.current_commit(self.root, dirty),
+            base=BaseRecord(pinned="base", id="base", packages=packages or {}),
+            ignored_inputs=ignored_inputs(self.target()),
+            uncommitted=dirty,
         )
         drafts = [Draft("evidence", e) for e in self.evidence(image, *self.stages)] if verified else []
         store.write(
-            image, [*drafts, Draft("build", build, reading.build_note(tag, image.digest))], self.keys["ci"]
+            image, [*drafts, Draft("build", build, reading.build_note(tag, build.image))], self.keys["ci"]
         )
         store.client.put_manifest(image, tag)
         return image
 
-    def evidence(self, image, *stages, result="passed", ago=timedelta(), **more):
+    def evidence(self, image, /, *stages, result="passed", ago=timedelta(), **more):
         target = self.target()
+        fields = {"image": image.digest, "conclusive": True, "inputs": inputs_of(target).hash}
         return [
             Evidence(
                 variant="mini",
                 stage=stage,
-                definition=definitions(target)[stage],
-                image=image.digest,
                 pins=target.pins.build_hash(),
                 result=result,
                 summary=f"the test says {result}",
                 finished=now() - ago,
                 seconds=1,
-                **more,
+                **{"definition": definitions(target)[stage]} | fields | more,
             )
             for stage in stages
         ]
 
-    def attest(self, image, *stages, key="ci", registry=None, **more):
+    def record(self, image, *stages, **more):
+        """Results that stay on this machine, as `verify` without `--image` leaves them."""
+        with inside(self.root, self.env):
+            for evidence in self.evidence(image, *stages, **more):
+                results.record(msgspec.structs.replace(evidence, image=image.content.config.digest))
+
+    def attest(self, image, /, *stages, key="ci", registry=None, **more):
         drafts = [Draft("evidence", evidence) for evidence in self.evidence(image, *stages, **more)]
         self.store(registry).write(image, drafts, self.keys[key])
 
@@ -184,8 +202,21 @@ class Team(InProcess):
         named = f"--digest={tag}" if ":" in tag else f"--tag={tag}"
         return self.run("promote", named, f"--to={to}", "--json", *flags, status=status, env=env)
 
-    def release(self, tag, to=("dev", "stable")):
-        image = self.push(tag)
+    def change(self, value):
+        """Gives the image other inputs."""
+        variant = yaml.safe_load((self.root / "images/mini/image.yaml").read_text())
+        self.write({"images/mini/image.yaml": yaml.safe_dump(variant | {"env": {"CHANGE": str(value)}})})
+
+    def decide(self, command, tag, stage, *flags, status=0, env=None):
+        """Runs `waive` or `dismiss`."""
+        named = f"--digest={tag}" if ":" in tag else f"--tag={tag}"
+        flags = (*flags, *(["--expires=1d"] if command == "waive" else []))
+        return self.run(
+            command, named, f"--stage={stage}", "--reason=the lab", "--json", *flags, status=status, env=env
+        )
+
+    def release(self, tag, to=("dev", "stable"), **pushed):
+        image = self.push(tag, **pushed)
         for channel in to:
             self.promote(tag, channel)
         return image

@@ -3,11 +3,12 @@ from itertools import permutations
 
 import pytest
 
-from imagegate.release.channel_log import ChannelLog, why_older
+from imagegate.release.channel_log import ChannelLog
 from imagegate.release.keys import Key
 from imagegate.release.reasons import Wording
 from imagegate.release.records import Damaged, Ground, Records
-from imagegate.release.rollback import objections, plan, sources_of
+from imagegate.release.rollback import objections, plan
+from imagegate.release.versions import why_older
 from tests.support.gate_cases import HOUR, NOW, A, B, C, D, log, move, rejection, version
 
 THREE = (move(1, A), move(2, B, A), move(3, C, B))
@@ -27,6 +28,25 @@ def returns_to(channel, to=None):
         (version("v1", NOW + HOUR, committed=NOW), version("1.0", committed=NOW + HOUR), "earlier commit"),
         (version("v9", committed=NOW), version("nightly", NOW + HOUR, committed=NOW), "pushed earlier"),
         (version("v2-hot-fix", committed=NOW + HOUR), version("v1", NOW + HOUR), "pushed earlier"),
+        *(
+            (version(old, NOW + HOUR), version(new), "lower version")
+            for old, new in [
+                ("v1.2.1-cu121", "v1.3.0-cu121"),
+                ("app-1.9-py3.11", "app-1.10-py3.11"),
+                ("cuda12.1-v9", "cuda12.1-v10"),
+                ("v1.3.0-rc.1-cu121", "v1.3.0-cu121"),
+                ("v1.3.0rc1_rocm", "v1.3.0rc2_rocm"),
+                ("release-9", "release-10"),
+            ]
+        ),
+        *(
+            (version(old), version(new, NOW + HOUR), "pushed earlier")
+            for old, new in [
+                ("v1.2-cu124", "v1.2-cu121"),
+                ("v2.0-cpu", "v1.0-gpu"),
+                ("sha-9999999", "sha-1111111"),
+            ]
+        ),
         (version(None), version("v1", NOW + HOUR, committed=NOW), "pushed earlier"),
     ],
 )
@@ -130,21 +150,14 @@ def test_a_release_that_was_promoted_twice_is_withdrawn_whole():
     assert returns_to(log(*THREE, move(4, A, C), move(5, D, A), move(6, B, D)), D) == (D, {B})
 
 
-def test_a_rollback_withdraws_the_commits_of_what_it_takes_out_but_not_the_one_that_it_returns_to():
-    sources = {A: "first", B: "second", C: "second", D: "third"}
-    moves = [move(n, digest, version=version(source=sources[digest])) for n, digest in enumerate(sources)]
-    assert sources_of(log(*moves), (C, D), moves[1].value) == ("third",)
-    assert sources_of(log(*THREE), (C,), moves[1].value) == ()
-
-
 def test_a_rollback_to_a_release_lifts_a_ban_on_its_commit_for_that_digest_alone():
     moves = (
         *THREE,
         move(4, B, C, withdrawn=(C,), withdrawn_sources=("commit",)),
         move(5, A, B, withdrawn=(B,)),
     )
-    assert log(*moves).withdrawal(A, "commit") is None
-    assert log(*moves).withdrawal(D, "commit") == moves[3]
+    assert log(*moves).withdrawal(A, version(source="commit")) is None
+    assert log(*moves).withdrawal(D, version(source="commit")) == moves[3]
 
 
 def test_a_rollback_passes_over_a_release_that_the_tag_had_left_or_never_reached():

@@ -5,8 +5,8 @@ import pytest
 
 from imagegate.image.labels import BuildLabels
 from imagegate.release.channel_log import ChannelLog
-from imagegate.release.gate import CLOCK_SKEW
-from imagegate.release.records import Damaged
+from imagegate.release.records import Ban, Damaged, record_id
+from imagegate.release.stage_status import CLOCK_SKEW
 from imagegate.verify.evidence import Measurement
 from tests.support.gate_cases import (
     HOUR,
@@ -14,6 +14,7 @@ from tests.support.gate_cases import (
     NOW,
     A,
     B,
+    dismissal,
     evidence,
     judge,
     log,
@@ -28,6 +29,7 @@ from tests.support.gate_cases import (
 SECOND = timedelta(seconds=1)
 PASS = evidence()
 FAILURE = evidence(result="failed")
+TIMEOUT = evidence(result="failed", conclusive=False)
 TWO_STAGES = {"answer": "answer", "files": "files"}
 DAMAGED = Damaged("evidence", "registry/mini:record", "it is empty")
 
@@ -47,8 +49,15 @@ def test_a_pass_speaks_for_its_own_stage_alone():
     assert reasons(evidence(definition="same"), on=twins) == {("no-evidence", "files")}
 
 
-def test_only_the_required_stages_are_judged():
-    assert reasons(evidence("files"), FAILURE, on=terms(TWO_STAGES, requires=("files",))) == set()
+def test_only_a_standing_failure_bars_a_channel_that_does_not_require_the_stage():
+    lenient, files = terms(TWO_STAGES, requires=("files",)), evidence("files")
+    assert reasons(files, FAILURE, on=lenient) == {("failed", "answer")}
+    assert (
+        reasons(files, TIMEOUT, on=lenient)
+        == reasons(files, FAILURE, dismissal(FAILURE), on=lenient)
+        == set()
+    )
+    assert [g.stage for g in judge(files, FAILURE, waiver(), on=lenient).grounds] == ["files", "answer"]
     assert reasons(on=terms(requires=())) == set()
 
 
@@ -63,7 +72,7 @@ def test_a_required_stage_that_the_variant_lacks_refuses_whatever_is_signed():
 @pytest.mark.parametrize(
     ("spoiled", "code"),
     [
-        (FAILURE, "failed"),
+        (TIMEOUT, "failed"),
         (evidence(result="not-run"), "not-run"),
         (evidence(definition="an older script"), "stale"),
         (evidence(pins="older pins"), "stale"),
@@ -101,7 +110,13 @@ def test_a_refusal_quotes_the_measurement_that_was_beyond_its_limit():
     [
         (evidence(result="failed", ago=HOUR - SECOND), {"failed"}),
         (evidence(result="failed", ago=HOUR), {"failed"}),
-        (evidence(result="failed", ago=HOUR + SECOND), set()),
+        (evidence(result="failed", ago=100 * HOUR), {"failed"}),
+        (evidence(result="failed", ago=HOUR + SECOND, conclusive=False), set()),
+        (evidence(result="failed", ago=HOUR, conclusive=False), {"failed"}),
+        (evidence(result="failed", ago=HOUR + SECOND, conclusive=None), set()),
+        (evidence(result="failed", ago=HOUR - SECOND, conclusive=None), {"failed"}),
+        (evidence(result="failed", pins="another tree's"), set()),
+        (evidence(result="failed", inputs="another tree's"), set()),
         (evidence(result="failed", ago=-HOUR), {"failed"}),
         (evidence(result="failed", ago=SECOND, standing="revoked"), {"failed"}),
         (evidence(result="failed", ago=SECOND, standing="retired"), {"failed"}),
@@ -112,7 +127,7 @@ def test_a_refusal_quotes_the_measurement_that_was_beyond_its_limit():
         (evidence(ago=SECOND, standing="altered"), {"record-altered"}),
     ],
 )
-def test_the_newest_result_counts_and_a_tie_goes_to_the_failure(other, expected, order):
+def test_a_conclusive_failure_stands_and_any_other_yields_to_a_later_pass(other, expected, order):
     assert reasons(*[PASS, other][::order]) == {(code, "answer") for code in expected}
 
 
@@ -126,8 +141,65 @@ def test_the_newest_result_counts_and_a_tie_goes_to_the_failure(other, expected,
         evidence(ago=-HOUR),
     ],
 )
-def test_only_a_pass_that_counts_undoes_a_failure(later):
-    assert reasons(FAILURE, later) == {("failed", "answer")}
+def test_only_a_pass_that_counts_undoes_a_timeout(later):
+    assert reasons(TIMEOUT, later) == {("failed", "answer")}
+
+
+def test_what_a_result_knew_orders_it_before_any_clock_does():
+    assert reasons(TIMEOUT, evidence(ago=9 * HOUR, follows=(record_id(TIMEOUT.value),))) == set()
+    slow_clock = evidence(result="failed", conclusive=False, ago=9 * HOUR, follows=(record_id(PASS.value),))
+    assert reasons(PASS, slow_clock) == {("failed", "answer")}
+
+
+def test_a_dismissal_sets_aside_the_failures_that_it_names_and_a_pass_is_still_needed():
+    dismissed = dismissal(FAILURE)
+    assert reasons(FAILURE, dismissed) == {("no-evidence", "answer")}
+    assert reasons(FAILURE, dismissed, PASS) == set()
+    assert [g.dismissal for g in judge(FAILURE, dismissed, PASS).dismissals] == [dismissed.value]
+    unknown_then = evidence(result="failed", ago=9 * HOUR)
+    assert reasons(FAILURE, dismissed, PASS, unknown_then) == {("failed", "answer")}
+
+
+def test_a_dismissal_needs_a_key_that_the_channel_accepts_for_the_stage():
+    lab = evidence(key="lab")
+    assert reasons(FAILURE, lab, dismissal(FAILURE), on=terms(keys=("lab",))) == {("failed", "answer")}
+    assert reasons(FAILURE, lab, dismissal(FAILURE, key="lab"), on=terms(keys=("lab",))) == set()
+    for standing in ("unknown", "revoked", "retired", "altered"):
+        assert reasons(FAILURE, PASS, dismissal(FAILURE, standing=standing)) == {("failed", "answer")}
+
+
+def test_without_waivers_the_pass_must_come_after_the_dismissal():
+    strict, fast_clock = terms(waivers=False), evidence(ago=SECOND)
+    dismissed = dismissal(FAILURE, fast_clock)
+    assert reasons(FAILURE, fast_clock, dismissed, on=strict) == {("no-evidence", "answer")}
+    assert reasons(FAILURE, evidence(ago=2 * HOUR), dismissed, on=strict) == {("no-evidence", "answer")}
+    assert reasons(FAILURE, evidence(ago=2 * SECOND), dismissed, on=strict) == set()
+    slow_clock = evidence(ago=9 * HOUR, follows=(record_id(dismissed.value),))
+    assert reasons(FAILURE, slow_clock, dismissed, on=strict) == set()
+
+
+def test_a_waiver_covers_repeats_of_a_known_failure_and_no_other():
+    assert reasons(FAILURE, evidence(result="failed", ago=SECOND), waiver()) == set()
+    assert reasons(TIMEOUT, waiver(covers=())) == set()
+    for blind in (waiver(covers=()), waiver(covers=("an older script",)), waiver(covers=None)):
+        assert reasons(PASS, FAILURE, blind) == {("failed", "answer")}
+    first_release = evidence(result="failed", ago=2 * HOUR, conclusive=None)
+    assert reasons(first_release, FAILURE, waiver(covers=None)) == set()
+
+
+def test_a_failure_of_the_committed_stage_stands_while_its_edit_is_not_committed():
+    records = (evidence(result="failed", definition="committed"), PASS)
+    assert reasons(*records) == set()
+    assert reasons(*records, on=replace(terms(), upheld={"answer": ("committed",)})) == {("failed", "answer")}
+
+
+def test_each_platform_needs_a_pass_of_its_own():
+    both = {"linux/amd64": (A,), "linux/arm64": (B,)}
+    assert reasons(PASS, platforms=both) == {("no-evidence", "answer")}
+    assert "linux/arm64" in judge(PASS, platforms=both).reasons[0].message
+    assert reasons(PASS, evidence(image=B), platforms=both) == set()
+    assert reasons(PASS, evidence(image="the index", platform="linux/arm64"), platforms=both) == set()
+    assert reasons(PASS, evidence(image="the index"), platforms=both) == {("no-evidence", "answer")}
 
 
 def test_the_reason_is_that_of_the_record_which_came_nearest():
@@ -202,6 +274,7 @@ def test_a_record_that_cannot_be_read_refuses():
         (replace(LABELS, variant="other"), "other-variant"),
         (replace(LABELS, pins="older pins"), "other-pins"),
         (BuildLabels(), "other-pins"),
+        (replace(LABELS, inputs="another env"), "other-inputs"),
         (replace(LABELS, stand_in=True), "stand-in"),
         (replace(LABELS, diagnostic=("trace",)), "diagnostic"),
     ],
@@ -263,6 +336,24 @@ def test_another_build_of_what_was_rolled_back_stays_out():
     for where in ({"log": rolled_back}, {"earlier_log": rolled_back, "on": terms(after="dev")}):
         assert reasons(PASS, version=version(source="commit"), **where) == {("withdrawn", None)}
         assert reasons(PASS, version=version(source="mended"), **where) == set()
+
+
+def test_a_ban_follows_inputs_and_packages_and_spares_what_was_promoted_before_it():
+    ban = Ban(inputs="inputs", packages="packages", sequences={"dev": 2})
+    same = version(inputs="inputs", packages="packages")
+    bans = {
+        "withdrawn": {"log": log(move(1, B), move(2, B, withdrawn=("sha256:first",), bans=(ban,)))},
+        "rejected": {"related_rejections": (rejection(digest=B, ban=ban),)},
+    }
+    for code, where in bans.items():
+        assert reasons(PASS, version=same, **where) == {(code, None)}
+        assert reasons(PASS, version=version(inputs="inputs"), **where) == {(code, None)}
+        assert reasons(PASS, version=version(inputs="inputs", packages="newer"), **where) == set()
+        assert reasons(PASS, version=version(inputs="mended", packages="packages"), **where) == set()
+        assert reasons(PASS, version=same, reinstate=True, **where) == set()
+        before, after = (move(number, A, channel="dev").value for number in (2, 3))
+        assert reasons(PASS, version=same, promotions=(before,), **where) == set()
+        assert reasons(PASS, version=same, promotions=(after,), **where) == {(code, None)}
 
 
 def test_an_image_must_have_been_in_the_channel_before():

@@ -12,7 +12,8 @@ from in_toto_attestation.v1 import statement_pb2
 from in_toto_attestation.v1.statement import Statement
 
 from imagegate.config.repository import Repository
-from imagegate.release import bundle, git
+from imagegate.host import git
+from imagegate.release import bundle
 from imagegate.release.attestation import PREDICATE_TYPES
 from imagegate.release.bom import bill_of_materials
 from imagegate.release.keys import Signer
@@ -75,15 +76,12 @@ def test_provenance_is_slsa_in_an_in_toto_statement(pins):
     assert parsed.run_details.builder.id
 
 
-def test_a_commit_says_whether_the_tree_was_dirty_and_keeps_no_token(workspace):
+def test_a_commit_keeps_no_token_of_its_remote(workspace):
     root = workspace.write({"imagegate.yaml": ""}).root
     revision = commit(root)
     with (root / ".git" / "config").open("a") as config:
         config.write('[remote "origin"]\nurl = https://ci:made-up-token@git.example/images.git\n')
-    found = git.current_commit(root)
-    assert (found.id, found.dirty, found.remote) == (revision, False, "https://git.example/images.git")
-    workspace.write({"overlays/new/overlay.yaml": ""})
-    assert git.current_commit(root).dirty
+    assert (git.head(root).commit, git.head(root).remote) == (revision, "https://git.example/images.git")
 
 
 def test_recorded_diffs_are_bounded():

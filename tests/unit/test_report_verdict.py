@@ -6,6 +6,7 @@ import pytest
 
 from imagegate.errors import Reason
 from imagegate.release.records import Records, Signed, Waiver
+from imagegate.release.stage_status import StageRule
 from imagegate.release.status import ChannelStatus
 from imagegate.report.stage_results import stage_results
 from imagegate.report.verdict import ChannelView, channel_view, local_verdict, pushed_verdict
@@ -15,7 +16,7 @@ HOUR = timedelta(hours=1)
 
 
 def signed(result, standing="trusted", age=0, definition="d", record="r"):
-    found = evidence("gdn", result, finished=NOW - age * HOUR, definition=definition)
+    found = evidence("gdn", result, finished=NOW - age * HOUR, definition=definition, conclusive=False)
     return Signed(found, standing, "ci", "id", record)
 
 
@@ -28,7 +29,9 @@ def waiver(hours_left, standing="trusted"):
 
 
 def result_of(*found, waivers=()):
-    [result] = stage_results(Records(found, waivers=waivers), ["gdn"], {"gdn": "d"}, {"promoted"}, NOW)
+    [result] = stage_results(
+        [StageRule(stage="gdn", definitions=["d"])], Records(found, waivers=waivers), (), {"promoted"}, NOW
+    )
     return result
 
 

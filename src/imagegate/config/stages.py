@@ -61,7 +61,7 @@ class FilesStage(BaseStage, frozen=True, kw_only=True, tag="files"):
     accepts: Annotated[
         tuple[str, ...],
         doc(
-            "What is meant: a package that the variant replaces or breaks, or a path that holds a credential."
+            "What is meant: a package that the variant breaks, or a path with a credential or an unpatched copy."
         ),
     ] = ()
     optional_imports: Annotated[

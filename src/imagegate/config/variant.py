@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from imagegate.config.kernel import PtxStage
 from imagegate.config.library_stages import LibraryStage
-from imagegate.config.schema import Format, Name, Settings, VariableName, doc
+from imagegate.config.schema import Format, Name, Settings, VariableName, doc, shaped
 from imagegate.config.stages import FilesStage, HostStage, ImportsStage, ScriptStage, ServiceStage
 from imagegate.reference import Reference
 
@@ -68,6 +68,10 @@ class Variant(Settings, frozen=True, kw_only=True):
         str | None, doc("A folder of the site's own files, laid out as Python imports them, added first.")
     ] = None
     kit_required: Annotated[bool, doc("Refuse any base but the stand-in until `kit` is set.")] = False
+    platforms: Annotated[
+        tuple[Annotated[str, shaped(r"^linux/[a-z0-9_]+$", "a platform such as linux/amd64")], ...],
+        doc("The platforms that a release must have. Default: those of the release that the channel holds."),
+    ] = ()
     template: Annotated[str | None, doc("A Jinja template, in the variant's folder or in `images/`.")] = None
     python: Annotated[str, Meta(min_length=1), doc("The image's Python.")] = "python3"
     env: Annotated[dict[VariableName, str | SearchPath], doc("Environment variables. `$` is text.")] = {}

@@ -1,14 +1,29 @@
 """An image's declared inputs, and their one hash, which serves the gate, withdrawal and rejection."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+import msgspec
 
 from imagegate.config.text import read_text
 from imagegate.hashing import fingerprint, sha256
-from imagegate.image.context import repository_files
+from imagegate.host import git
+from imagegate.image.context import EMPTY_FOLDER, repository_files
 from imagegate.image.labels import BuildLabels
 from imagegate.image.target import Target
 from imagegate.image.template import template_files
+
+# Every other key of image.yaml is an input, so that a new key counts until it is listed here.
+_NO_INPUTS = {
+    # These say nothing of what runs in the image.
+    *("format", "description", "extends", "labels", "stages", "device", "runs_on", "builder", "platforms"),
+    # These count by what they come to in the pins.
+    *("base", "stand_in", "kit", "kit_required", "requirements", "overlays", "kernels", "toolchain"),
+    # These count by their files.
+    *("template", "context"),
+}
 
 
 @dataclass(frozen=True)
@@ -17,25 +32,66 @@ class Inputs:
     pins: str
     # A hash of the keys of image.yaml that shape the image.
     settings: str
-    # The template's and the context's files, by their paths in the repository.
-    files: Mapping[str, str]
+    # The hashes of the templates, and of the context's files, by their paths in the repository.
+    templates: Mapping[str, str]
+    context: Mapping[str, str]
 
     @property
     def hash(self) -> str:
-        return fingerprint(self.pins, self.settings, self.files)
+        # A template counts by its text, so that a variant's folder can be renamed or inherited from.
+        return fingerprint(self.pins, self.settings, sorted(self.templates.values()), self.context)
 
 
-def inputs_of(target: Target, recorded: Mapping[str, str] | None = None) -> Inputs:
-    """Returns the working tree's inputs. `recorded` stands in for the files that git ignores and this tree lacks."""
-    repository, variant = target.repository, target.variant
-    context = repository_files(repository, variant.context, target.described_in)
-    files = {name: fingerprint(file.hash, file.mode) for name, file in context.items()}
-    for path in template_files(repository, target.name, variant):
-        files.setdefault(path.relative_to(repository.root).as_posix(), sha256(read_text(path).encode()))
-    settings = fingerprint(variant.env, variant.entrypoint, variant.build_args)
-    return Inputs(target.pins.build_hash(target.enabled), settings, {**(recorded or {}), **files})
+def inputs_of(target: Target) -> Inputs:
+    """Returns the inputs that the working tree gives the image."""
+    return _inputs(target, target.variant.context)
+
+
+def inputs_as_pushed(target: Target, labels: BuildLabels, ignored: Mapping[str, str]) -> Inputs:
+    """Returns the tree's inputs, for comparing with an image whose push recorded these files that git ignores.
+
+    A recorded file that this tree lacks counts as recorded, and an ignored file that was not recorded is left out.
+    """
+    root = target.repository.root
+    recorded = {parent for name in ignored for parent in (PurePosixPath(name), *PurePosixPath(name).parents)}
+    present = (
+        n for n in target.variant.context if os.path.lexists(root / n) or PurePosixPath(n) not in recorded
+    )
+    own = _inputs(target, tuple(present))
+    if labels.inputs in ("", own.hash):
+        return own
+    extra = _not_in_git(root, own.context) - {*ignored}
+    kept = {name: digest for name, digest in own.context.items() if name not in extra}
+    return replace(own, context={**ignored, **kept})
+
+
+def ignored_inputs(target: Target) -> dict[str, str]:
+    """Returns the hash of each file of the context that git ignores."""
+    context = inputs_of(target).context
+    return {name: context[name] for name in sorted(_not_in_git(target.repository.root, context))}
 
 
 def is_built_from(labels: BuildLabels, inputs: Inputs) -> bool:
     """Returns False if the image's labels name other inputs. The first release's images name only their pins."""
     return labels.pins in ("", inputs.pins) and labels.inputs in ("", inputs.hash)
+
+
+def _not_in_git(root: Path, names: Collection[str]) -> set[str]:
+    """Git keeps no empty folder either."""
+    return git.ignored(root, names) | {name for name in names if PurePosixPath(name).name == EMPTY_FOLDER}
+
+
+def _inputs(target: Target, context: tuple[str, ...]) -> Inputs:
+    repository, variant = target.repository, target.variant
+    settings = {key: value for key, value in msgspec.to_builtins(variant).items() if key not in _NO_INPUTS}
+    files = repository_files(repository, context, target.described_in)
+    return Inputs(
+        target.pins.build_hash(target.enabled),
+        # Which of the host's variables holds a secret is that host's own business.
+        fingerprint({**settings, "secrets": sorted(variant.secrets)}),
+        {
+            path.relative_to(repository.root).as_posix(): sha256(read_text(path).encode())
+            for path in template_files(repository, target.name, variant)
+        },
+        {name: fingerprint(file.hash, file.mode) for name, file in files.items()},
+    )

@@ -39,10 +39,9 @@ def install_steps(target: Target, surveyor: Surveyor) -> Steps:
 
 def _platform(surveyor: Surveyor) -> wheels.Platform:
     survey, architecture = surveyor.survey(), surveyor.image.architecture
-    python = ".".join(survey.python.split(".")[:2])
     if not survey.glibc or architecture not in MACHINES:
         raise BadInput(
             "`requirements` are for images with glibc on amd64 or arm64, and this one is not",
             remedy="Install the packages in the template, or as `wheel` edits of an overlay.",
         )
-    return wheels.Platform(python, MACHINES[architecture], int(survey.glibc.split(".")[1]))
+    return wheels.Platform(survey.python, MACHINES[architecture], int(survey.glibc.split(".")[1]))

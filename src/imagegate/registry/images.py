@@ -32,6 +32,10 @@ class PlatformImage:
     settings: Settings
 
     @property
+    def platform(self) -> str:
+        return f"linux/{self.architecture}"
+
+    @property
     def size(self) -> int:
         """Of the layers, as the registry holds them."""
         return sum(layer.size for layer in self.manifest.layers)

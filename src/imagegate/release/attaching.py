@@ -1,11 +1,18 @@
-"""Signing evidence and attaching it, once for each result and key."""
+"""Signing results and decisions and attaching them, once for each record and key."""
 
 from collections.abc import Iterable
 
-from imagegate.release import reading
+from msgspec.structs import replace
+
+from imagegate.registry.manifests import Manifest
+from imagegate.release import reading, unsigned
 from imagegate.release.keys import Key, Keyring, Signer
+from imagegate.release.records import Dismissal, Waiver, record_id
+from imagegate.release.site import Site
 from imagegate.release.store import Draft, Store
 from imagegate.verify.evidence import Evidence
+
+Attachment = Evidence | Waiver | Dismissal
 
 
 def with_own_key(keyring: Keyring, signer: Signer) -> Keyring:
@@ -13,14 +20,36 @@ def with_own_key(keyring: Keyring, signer: Signer) -> Keyring:
     return {**keyring, signer.id: Key("own", signer.public)}
 
 
-def new_evidence(store: Store, digest: str, evidence: Iterable[Evidence], signer: Signer) -> list[Draft]:
-    attached = reading.read_records([store], digest, with_own_key({}, signer), ["evidence"]).evidence
-    known = {_identity(signed.value) for signed in attached if signed.trusted}
-    fresh = {_identity(item): item for item in evidence if _identity(item) not in known}
-    return [Draft("evidence", item) for item in fresh.values()]
+def new_drafts(store: Store, digest: str, values: Iterable[Attachment], signer: Signer) -> list[Draft]:
+    """Returns a draft for each of these that the key has not yet attached to the digest."""
+    kinds = ["evidence", *unsigned.KINDS.values()]
+    attached = reading.read_records([store], digest, with_own_key({}, signer), kinds)
+    own: list[Attachment] = [e.value for e in attached.evidence if e.trusted]
+    own += [w.value for w in attached.waivers if w.trusted]
+    own += [d.value for d in attached.dismissals if d.trusted]
+    known = set(map(_identity, own))
+    fresh = {_identity(value): value for value in values if _identity(value) not in known}
+    return [
+        Draft("evidence", value)
+        if isinstance(value, Evidence)
+        else Draft(unsigned.KINDS[type(value)], replace(value, digest=digest))
+        for value in fresh.values()
+    ]
 
 
-def _identity(evidence: Evidence) -> tuple[object, ...]:
+def publish(
+    site: Site, manifest: Manifest, drafts: list[Draft], signer: Signer, place: str | None = None
+) -> None:
+    """Writes to the registry of `place`, and then to every other one that has the image."""
+    first = site.store(place)
+    first.write(manifest, drafts, signer)
+    for store in (site.store(other) for other in site.places):
+        if store is not first and store.client.manifest(manifest.digest):
+            store.receive(first, manifest)
+
+
+def _identity(value: Attachment) -> object:
     # That a stage could not run is no news the second time.
-    when = None if evidence.result == "not-run" else evidence.finished
-    return evidence.stage, evidence.definition, evidence.pins, evidence.result, when
+    if isinstance(value, Evidence) and value.result == "not-run":
+        return value.stage, value.definition, value.pins
+    return record_id(value)

@@ -7,7 +7,17 @@ import msgspec
 from imagegate.errors import BadInput
 from imagegate.release import bundle
 from imagegate.release.keys import Keyring
-from imagegate.release.records import NEWEST_FORMAT, Build, Move, Record, Rejection, Signed, Standing, Waiver
+from imagegate.release.records import (
+    NEWEST_FORMAT,
+    Build,
+    Dismissal,
+    Move,
+    Record,
+    Rejection,
+    Signed,
+    Standing,
+    Waiver,
+)
 from imagegate.verify.evidence import Evidence
 
 RECORD_TYPES: Mapping[str, type[Record]] = {
@@ -15,6 +25,7 @@ RECORD_TYPES: Mapping[str, type[Record]] = {
     "build": Build,
     "rejection": Rejection,
     "waiver": Waiver,
+    "dismissal": Dismissal,
     "promotion": Move,
     "rollback": Move,
 }

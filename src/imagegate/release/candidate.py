@@ -9,11 +9,11 @@ from imagegate.errors import BadInput, Unavailable
 from imagegate.reference import DOCKER_HUB, Reference
 from imagegate.registry import embedded
 from imagegate.registry.client import Client
-from imagegate.registry.images import platform_images
 from imagegate.registry.manifests import Manifest
-from imagegate.release import attaching, keys, reading
+from imagegate.release import attaching, keys
+from imagegate.release.pushed_image import PushedImage, read_image
 from imagegate.release.site import NothingPushed, Site
-from imagegate.verify.evidence import BaseRecord, Evidence
+from imagegate.verify.evidence import Evidence
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,9 @@ class Candidate:
     manifest: Manifest
     # From the signed build record, if it has one.
     controls: dict[str, Reference]
-    base: BaseRecord | None = None
-    # Whether it lies in a repository of the variant's, and in which channel's if not at home.
-    is_ours: bool = True
+    # None outside the variant's repositories.
+    pushed: PushedImage | None = None
+    # The channel in whose registry it lies, if not at home.
     place: str | None = None
 
 
@@ -69,7 +69,7 @@ def find_candidate(
         return None
     if manifest is None:
         return None
-    return Candidate(variant_name, reference.with_digest(manifest.digest), manifest, {}, is_ours=False)
+    return Candidate(variant_name, reference.with_digest(manifest.digest), manifest, {})
 
 
 def _may_be_at(site: Site, place: str | None, reference: Reference) -> bool:
@@ -81,19 +81,19 @@ def _may_be_at(site: Site, place: str | None, reference: Reference) -> bool:
 
 def _ours(site: Site, place: str | None, manifest: Manifest) -> Candidate:
     store = site.store(place)
-    records = reading.read_records([store], manifest.digest, site.keyring(None), ["build"])
-    build = max((b.value for b in records.builds if b.trusted), key=lambda build: build.at, default=None)
+    pushed = read_image(site, manifest, [store], site.keyring(None))
+    build = pushed.records.build
     controls = {
         key: site.home.repository.with_digest(d) for key, d in (build.controls if build else {}).items()
     }
     reference = store.repository.with_digest(manifest.digest)
-    return Candidate(site.variant, reference, manifest, controls, build.base if build else None, place=place)
+    return Candidate(site.variant, reference, manifest, controls, pushed, place)
 
 
 def attach_evidence(repository: Repository, candidate: Candidate, evidence: Iterable[Evidence]) -> int:
     """How many results were new to the registry. Where none can be attached, it says why."""
     site, digest, results = Site(repository, candidate.variant), candidate.manifest.digest, list(evidence)
-    if not candidate.is_ours:
+    if candidate.pushed is None:
         console.warn(
             f"no evidence is attached: imagegate.yaml does not name {candidate.reference.repository}"
         )
@@ -102,13 +102,16 @@ def attach_evidence(repository: Repository, candidate: Candidate, evidence: Iter
         console.warn(f"no evidence is attached: set {keys.KEY_VARIABLE}, and run this again")
         return 0
     store, signer = site.store(candidate.place), site.signer(candidate.place)
-    images = platform_images(store.client, candidate.manifest)
+    images = candidate.pushed.images
     identities = {digest, *(i.manifest.digest for i in images), *(i.config_digest for i in images)}
     if strays := [item for item in results if item.image not in identities]:
         raise Unavailable(
             f"{strays[0].stage} ran on the image {strays[0].image}, which is not {candidate.reference}",
             remedy="Remove that image from the engine, and run the command again.",
         )
-    drafts = attaching.new_evidence(store, digest, results, signer)
-    store.write(candidate.manifest, drafts, signer)
+    drafts = attaching.new_drafts(store, digest, results, signer)
+    if any(evidence.result == "failed" for evidence in results):
+        attaching.publish(site, candidate.manifest, drafts, signer, candidate.place)
+    else:
+        store.write(candidate.manifest, drafts, signer)
     return len(drafts)

@@ -1,34 +1,12 @@
 """What a channel's moves add up to. No I/O."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cmp_to_key
 
-from packaging import version as versions
-
 from imagegate.release.records import Damaged, Move, Signed, Version
-
-# A bare number may be the start of a commit's hash, so it takes a `v` or a dot to make a version.
-_VERSION_TAG = re.compile(r"v[0-9]|[0-9]+\.[0-9]")
-
-
-def version_number(tag: str | None) -> versions.Version | None:
-    try:
-        return versions.Version(tag) if tag and _VERSION_TAG.match(tag) else None
-    except ValueError:
-        return None
-
-
-def why_older(one: Version, other: Version) -> str | None:
-    """By version numbers if both have one, else by their commits' times, else by when they were pushed."""
-    number, other_number = version_number(one.tag), version_number(other.tag)
-    if number and other_number and number != other_number:
-        return "has a lower version" if number < other_number else None
-    if one.committed and other.committed and one.committed != other.committed:
-        return "is from an earlier commit" if one.committed < other.committed else None
-    return "was pushed earlier" if one.pushed < other.pushed else None
+from imagegate.release.versions import why_older
 
 
 @dataclass(frozen=True)
@@ -57,13 +35,22 @@ class ChannelLog:
         """The newest move was recorded, and the tag is still where it was before."""
         return self.head is not None and self.head.value.previous == self.tag != self.head.value.digest
 
-    def withdrawal(self, digest: str, source: str | None = None) -> Signed[Move] | None:
-        """The rollback that took this digest out, or another build of its source, unless reinstated since."""
+    def withdrawal(
+        self, digest: str, version: Version | None = None, promotions: Sequence[Move] = ()
+    ) -> Signed[Move] | None:
+        """Returns the rollback that took out this digest, or another build of its inputs, unless reinstated since.
+
+        `promotions` are the digest's own, in any channel: a rollback of another build spares what came before it.
+        """
         for move in reversed(self.moves):
             value = move.value
             if move.trusted and value.digest == digest and (value.reinstated or value.action == "rollback"):
                 return None
-            if move.heeded and (digest in value.withdrawn or source in value.withdrawn_sources):
+            is_rebuilt = version is not None and (
+                version.source in value.withdrawn_sources
+                or any(ban.reaches(version, promotions) for ban in value.bans)
+            )
+            if move.heeded and (digest in value.withdrawn or is_rebuilt):
                 return move
         return None
 

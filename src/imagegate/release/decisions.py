@@ -1,47 +1,140 @@
-"""What people decide about one image: to ban it, or to excuse one of its stages for a time."""
+"""What people decide about one image: to ban it, to excuse a stage for a time, or to dismiss its failures."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from imagegate.config.channels import parse_deadline, parse_duration
 from imagegate.errors import BadInput, suggest
-from imagegate.release import git, reading
-from imagegate.release.records import Rejection, Waiver, now
+from imagegate.host import git
+from imagegate.image.build import Built
+from imagegate.registry.manifests import Manifest
+from imagegate.release import assessing, attaching, bans, local_image, reading, unsigned
+from imagegate.release.pushed_image import read_image
+from imagegate.release.records import Dismissal, Records, Rejection, Signed, Waiver, now, record_id, short
 from imagegate.release.site import Site
+from imagegate.release.stage_status import StageRule, counted_failures
 from imagegate.release.store import Draft
+from imagegate.verify.evidence import Evidence
 
 LONGEST_REASON = 2000
 LONGEST_WAIVER = timedelta(days=366)
 
 
-def reject(site: Site, image: str, reason: str, dry: bool) -> Rejection:
+@dataclass(frozen=True)
+class Subject:
+    """The image that a decision is about, and what is known of one of its stages."""
+
+    stage: str
+    records: Records
+    failures: Sequence[Signed[Evidence]]
+    # None for an image that is not pushed. The decision then waits under the engine's ID.
+    manifest: Manifest | None
+    image_id: str = ""
+
+    @property
+    def digest(self) -> str:
+        return self.manifest.digest if self.manifest else ""
+
+    @property
+    def results(self) -> list[Evidence]:
+        return [e.value for e in self.records.evidence if e.value.stage == self.stage]
+
+
+def pushed_subject(site: Site, name: str, stage: str) -> Subject:
+    """Returns the subject that a tag, a channel or a digest stands for."""
+    manifest, stores, keyring = site.require(name), site.stores_in_reach(), site.keyring(None)
+    image = read_image(site, manifest, stores, keyring)
+    promotions = reading.promotions_of(stores, image.digest, keyring)
+    # A rollback judges by what a promotion rested on, so its failures must be within reach as well.
+    views = [
+        assessing.rules_today(site, image, promotions),
+        *(assessing.rules_of_promotion(site, image, promotion) for promotion in promotions),
+    ]
+    rules = [rule for view in views for rule in view.stages]
+    if not any(rule.stage == stage for rule in rules):
+        _require_stage(site, stage)
+    local = (e.value for view in views for e in view.records.evidence if not e.record)
+    records = unsigned.with_unsigned(image.records, {record_id(e): e for e in local}.values())
+    return Subject(stage, records, _failures(rules, stage, records), manifest)
+
+
+def local_subject(site: Site, built: Built, stage: str) -> Subject:
+    """Returns the subject for the working tree's image, which may have been pushed already."""
+    _require_stage(site, stage)
+    image = local_image.read_local(site, built)
+    manifest = image.pushed.manifest if image.pushed else None
+    return Subject(
+        stage, image.records, _failures(image.rules, stage, image.records), manifest, built.image.id
+    )
+
+
+def reject(site: Site, name: str, reason: str, dry: bool) -> Rejection:
+    reason, keyring = checked_reason(reason), site.keyring(None)
+    image = read_image(site, site.require(name), [site.home], keyring)
     rejection = Rejection(
         variant=site.variant,
-        digest=site.require(image).digest,
+        digest=image.digest,
         at=now(),
         by=git.actor(site.repository.root),
-        reason=checked_reason(reason),
+        reason=reason,
+        ban=bans.ban_of(site, bans.version_of(image)),
     )
     if not dry:
-        _publish(site, "rejection", rejection)
+        signer = site.trusted_signer(None)
+        own = (ban.value for ban in image.records.rejections if ban.trusted and ban.key_id == signer.id)
+        is_repeat = any(ban.reason == reason for ban in own)
+        draft = Draft("rejection", rejection, short(image.own_labels.inputs))
+        attaching.publish(site, image.manifest, [] if is_repeat else [draft], signer)
     return rejection
 
 
-def waive(site: Site, image: str, stage: str, reason: str, expires: str, dry: bool) -> Waiver:
-    stages = site.repository.variant(site.variant).stage_names
-    if stage not in stages:
-        raise BadInput(f"the variant {site.variant} has no stage '{stage}'", remedy=suggest(stage, stages))
+def waive(site: Site, subject: Subject, reason: str, expires: datetime, dry: bool) -> Waiver:
+    """Returns a waiver that covers the stage's repeats if, and only if, a failure of it is known now."""
+    dismissed = {failure for d in subject.records.dismissals if d.trusted for failure in d.value.failures}
+    failures = (e.value for e in subject.failures if record_id(e.value) not in dismissed)
+    definitions = {e.definition for e in failures if e.conclusive is not False}
     waiver = Waiver(
-        reason=checked_reason(reason),
-        expires=_expiry(expires),
         variant=site.variant,
-        digest=site.require(image).digest,
+        digest=subject.digest,
         at=now(),
         by=git.actor(site.repository.root),
-        stage=stage,
+        stage=subject.stage,
+        reason=reason,
+        expires=expires,
+        covers=tuple(sorted(definitions)),
     )
     if not dry:
-        _publish(site, "waiver", waiver)
+        _record(site, subject, waiver)
     return waiver
+
+
+def dismiss(site: Site, subject: Subject, reason: str, dry: bool) -> Dismissal:
+    """Returns a dismissal of the stage's failures that are known now, and of no later one."""
+    if not subject.failures:
+        raise BadInput(
+            f"no failure of the stage '{subject.stage}' stands against this image, so there is none to dismiss",
+            remedy="A failure that another machine has not yet attached must be dismissed there, or after its "
+            f"`push`. See what is known: invoke report --variant={site.variant}",
+        )
+    dismissal = Dismissal(
+        variant=site.variant,
+        digest=subject.digest,
+        at=now(),
+        by=git.actor(site.repository.root),
+        stage=subject.stage,
+        reason=reason,
+        failures=tuple(sorted({record_id(e.value) for e in subject.failures})),
+        passes=tuple(sorted({record_id(e) for e in subject.results if e.result == "passed"})),
+    )
+    # A repeat is the same decision: a second one would ask for yet another pass after it.
+    earlier = (d.value for d in subject.records.dismissals if d.trusted)
+    dismissal = next(
+        (d for d in earlier if (d.failures, d.reason) == (dismissal.failures, reason)), dismissal
+    )
+    if not dry:
+        _record(site, subject, dismissal)
+    return dismissal
 
 
 def checked_reason(text: str) -> str:
@@ -54,7 +147,7 @@ def checked_reason(text: str) -> str:
     return reason
 
 
-def _expiry(text: str) -> datetime:
+def parse_expiry(text: str) -> datetime:
     length = parse_duration(text)
     expiry = parse_deadline(text) if length is None else now() + length
     if expiry is None or not now() < expiry <= now() + LONGEST_WAIVER:
@@ -65,16 +158,23 @@ def _expiry(text: str) -> datetime:
     return expiry
 
 
-def _publish(site: Site, kind: str, decision: Rejection | Waiver) -> None:
-    """At home first, then in every other registry that has the image."""
+def _failures(rules: Sequence[StageRule], stage: str, records: Records) -> list[Signed[Evidence]]:
+    found = (e for rule in rules if rule.stage == stage for e in counted_failures(rule, records))
+    return list({record_id(e.value): e for e in found}.values())
+
+
+def _require_stage(site: Site, stage: str) -> None:
+    stages = site.repository.variant(site.variant).stage_names
+    if stage not in stages:
+        raise BadInput(f"the variant {site.variant} has no stage '{stage}'", remedy=suggest(stage, stages))
+
+
+def _record(site: Site, subject: Subject, decision: Waiver | Dismissal) -> None:
+    """With the failures that it answers, which may so far be known to this machine alone."""
+    if subject.manifest is None:
+        unsigned.keep_decision(subject.image_id, decision)
+        return
     signer = site.trusted_signer(None)
-    manifest = site.require(decision.digest)
-    known = reading.read_records([site.home], decision.digest, site.keyring(None), [kind])
-    is_repeat = any(
-        ban.trusted and ban.key_id == signer.id and ban.value.reason == decision.reason
-        for ban in known.rejections
-    )
-    site.home.write(manifest, [] if is_repeat else [Draft(kind, decision)], signer)
-    for place in site.places[1:]:
-        if site.store(place).client.manifest(decision.digest):
-            site.store(place).receive(site.home, manifest)
+    values = [*(e.value for e in subject.failures if not e.record), decision]
+    drafts = attaching.new_drafts(site.home, subject.digest, values, signer)
+    attaching.publish(site, subject.manifest, drafts, signer)

@@ -2,58 +2,54 @@
 
 from dataclasses import dataclass
 
-from imagegate.image.labels import BuildLabels
 from imagegate.reference import Reference
-from imagegate.registry.images import PlatformImage, platform_images
-from imagegate.release import reading, status
+from imagegate.release import assessing, reading
 from imagegate.release.gate import Verdict
 from imagegate.release.promotion import Request, assess
-from imagegate.release.records import Build, Records
+from imagegate.release.pushed_image import PushedImage, read_image
+from imagegate.release.records import Move
 from imagegate.release.site import Site
 
 
 @dataclass(frozen=True)
 class Dossier:
-    variant: str
-    digest: str
     # By digest.
     reference: Reference
-    # One for each platform: size, environment, labels, entry point.
-    images: tuple[PlatformImage, ...]
-    # Everything signed, whatever its standing.
-    records: Records
-    # Every channel of the variant, whichever image it holds, and all their events, newest first.
-    channels: tuple[status.ChannelStatus, ...]
-    history: tuple[status.Event, ...]
-
-    @property
-    def labels(self) -> BuildLabels:
-        return BuildLabels.read((self.images[0].settings.labels if self.images else None) or {})
-
-    @property
-    def build(self) -> Build | None:
-        """The newest trusted one: commit, pins, the base's packages, and each patch as a diff."""
-        return max((b.value for b in self.records.builds if b.trusted), key=lambda b: b.at, default=None)
+    image: PushedImage
+    # Its own, into whatever channel.
+    promotions: tuple[Move, ...]
+    rules: assessing.Rules
 
     @property
     def tags(self) -> tuple[str, ...]:
-        return tuple(sorted({build.value.tag for build in self.records.builds if build.trusted}))
+        return tuple(sorted({build.value.tag for build in self.image.records.builds if build.trusted}))
+
+    @property
+    def accepted(self) -> set[str]:
+        """The records that its promotions rested on."""
+        return {ground.record for promotion in self.promotions for ground in promotion.grounds}
+
+    @property
+    def source_caution(self) -> str:
+        """What keeps a commit from saying what it was released from, or ""."""
+        build = self.image.records.build
+        files = [*(build.uncommitted if build else ()), *(f for p in self.promotions for f in p.uncommitted)]
+        if files:
+            return f"It was released from a dirty tree, with uncommitted changes to {', '.join(dict.fromkeys(files))}."
+        if build and build.commit is None:
+            return "It was released from a folder outside git, so no commit says what went into it."
+        return "It was pushed from a dirty tree." if build and build.commit and build.commit.dirty else ""
 
 
 def read_dossier(site: Site, name: str) -> Dossier:
     """`name` is a version tag, a channel or a digest."""
-    manifest = site.require(name)
+    manifest, keyring = site.require(name), site.keyring(None)
     store = site.store(name if name in site.policy.channels else None)
-    channels = list(site.policy.channels)
-    return Dossier(
-        site.variant,
-        manifest.digest,
-        store.repository.with_digest(manifest.digest),
-        tuple(platform_images(store.client, manifest)),
-        reading.read_records([site.home, store], manifest.digest, site.keyring(None)),
-        tuple(status.channel_status(site, channel) for channel in channels),
-        tuple(status.history(site, channels)),
-    )
+    stores = [store, site.home, *site.stores_in_reach()]
+    image = read_image(site, manifest, stores, keyring)
+    promotions = reading.promotions_of(stores, image.digest, keyring)
+    reference = store.repository.with_digest(manifest.digest)
+    return Dossier(reference, image, promotions, assessing.rules_today(site, image, promotions))
 
 
 def verdicts(site: Site, digest: str) -> dict[str, Verdict]:

@@ -7,11 +7,15 @@ from imagegate.engine.client import Engine, Image
 from imagegate.errors import BadInput
 from imagegate.image.build import announce
 from imagegate.image.controls import build_controls
+from imagegate.image.inputs import inputs_as_pushed, is_built_from
 from imagegate.image.labels import BuildLabels
 from imagegate.image.target import Target
 from imagegate.reference import Reference
 from imagegate.registry.credentials import engine_auth
+from imagegate.release import gate, terms, unsigned
 from imagegate.release.candidate import attach_evidence, find_candidate
+from imagegate.release.records import Records, now
+from imagegate.release.stage_status import ids_by_stage, is_worth_reusing
 from imagegate.verify import runner
 
 
@@ -37,18 +41,35 @@ def verify_existing(
     switched = [overlay for overlay in labels.enabled if overlay in target.variant.overlays]
     target = Target.load(target.repository, target.name, [*target.enabled, *switched])
     announce(target)
-    if labels.pins and labels.pins != target.pins.build_hash(target.enabled):
-        console.warn(f"{text} was built from other pins than this repository's; it is judged by these.")
+    records = published.pushed.records if published and published.pushed else Records()
+    build = records.build
+    inputs = inputs_as_pushed(target, labels, build.ignored_inputs if build else {})
+    if not is_built_from(labels, inputs):
+        console.warn(
+            f"{text} was built from other pins or inputs than this repository's. It is judged by these, "
+            "so a failure says nothing against it, and is neither recorded nor attached."
+        )
 
     def controls(keys: Collection[str]) -> Mapping[str, Image]:
         pushed = published.controls if published else {}
         fetched = {key: _fetch(engine, pushed[key]) for key in keys if key in pushed}
         return {**fetched, **build_controls(target, engine, [key for key in keys if key not in pushed])}
 
-    candidate = runner.Candidate(image, name, controls, lambda: published.base if published else None)
-    runs = runner.verify(target, engine, candidate, stages, force)
+    earlier = unsigned.local_results(target.name, [image.id])
+    asked = terms.terms_for(target, labels, earlier, build.ignored_inputs if build else {})
+    rules = gate.stage_rules(asked, [labels], {}, records)
+    channels = target.repository.policy().channels.values()
+    rules += [gate.in_channel(rule, channel) for channel in channels for rule in rules]
+    candidate = runner.Candidate(
+        image, name, controls, lambda: build.base if build else None, inputs, ids_by_stage(records)
+    )
+    runs = runner.verify(
+        target, engine, candidate, stages, force, lambda e: is_worth_reusing(e, rules, records, now())
+    )
     if published:
-        attach_evidence(target.repository, published, [run.evidence for run in runs])
+        # With the failures of earlier runs here, which a pass now does not undo.
+        failures = [e for e in unsigned.unlapsed(earlier, asked.live, target) if e.result == "failed"]
+        attach_evidence(target.repository, published, [*failures, *(r.evidence for r in runs if r.recorded)])
     return target, name, runs
 
 

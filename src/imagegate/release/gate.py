@@ -2,33 +2,31 @@
 
 Invariants:
 
-1. Every required stage has a pass or a waiver from a trusted key that the channel accepts for that stage.
-   No evidence, `not-run`, and a stage that the variant lacks are all refusals.
-2. A pass counts only for this digest, this definition of the stage, and these pins.
-3. The newest result counts, and a tie goes to the failure. `not-run` is no result, and undoes neither.
-4. Good news needs a trusted key. Bad news (a failure, a rejection, a rollback) is heeded from any key that
-   the repository knows, even a revoked one. A record that cannot be read may be bad news, and refuses.
-5. A waiver excuses one stage of one digest until it expires, and nothing else.
-6. Only a rehearsal channel takes a stand-in or a diagnostic image, and no channel takes a control.
-7. A channel goes back only when asked: not to an older release, and not to one that was rolled back,
-   even if that has been built again.
-8. All reasons that hold are given, and no others.
+1. Every required stage has a pass or a waiver, and no stage at all has a standing failure. `stage_status`
+   says which results count.
+2. The image was built from the repository's inputs, on every platform that the variant declares, and it
+   loses no platform that the channel has unless the variant dropped it.
+3. Bad news (a failure, a rejection, a rollback) is heeded from any key that the repository knows, even a
+   revoked one. A record that cannot be read may be bad news, and refuses.
+4. Only a rehearsal channel takes a stand-in or a diagnostic image, and no channel takes a control.
+5. A channel goes back only when asked: not to an older release, and not to one that was rolled back or
+   rejected, even if that has been built again.
+6. All reasons that hold are given, and no others.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 from imagegate.config.channels import Channel, parse_duration
 from imagegate.errors import Reason
 from imagegate.image.labels import BuildLabels
-from imagegate.release.channel_log import ChannelLog, why_older
+from imagegate.release.channel_log import ChannelLog
 from imagegate.release.reasons import Wording
-from imagegate.release.records import Ground, Records, Signed, Version, Waiver
+from imagegate.release.records import Ground, Move, Records, Rejection, Signed, Version, record_id
+from imagegate.release.stage_status import StageRule, StageStatus, stage_status
+from imagegate.release.versions import why_older
 from imagegate.verify.evidence import Evidence
-
-# A pass dated further ahead than this would beat every failure until then.
-CLOCK_SKEW = timedelta(minutes=5)
 
 
 @dataclass(frozen=True)
@@ -36,20 +34,32 @@ class Terms:
     """What the release repository asks of an image."""
 
     variant: str
-    channel_name: str
-    channel: Channel
-    # The stages that apply to this image, each with the hash of its definition.
-    definitions: Mapping[str, str]
-    # `Pins.build_hash`, and what an image of those pins is.
+    # The stages that apply to this image, each with the hashes of the definitions under which a pass counts.
+    definitions: Mapping[str, tuple[str, ...]]
+    # `Pins.build_hash` and `Inputs.hash`, and what an image of those is.
     pins: str
+    inputs: str = ""
     stand_in: bool = False
     diagnostic: tuple[str, ...] = ()
+    platforms: tuple[str, ...] = ()
+    # Other definitions under which a failure stands, since no commit has replaced them.
+    upheld: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    # Until it is put to one channel, the terms are those of one that takes any trusted key and requires nothing.
+    channel_name: str = ""
+    channel: Channel = field(default_factory=lambda: Channel(requires=()))
 
     @property
     def required(self) -> tuple[str, ...]:
         return tuple(
             self.definitions if self.channel.requires == "all" else dict.fromkeys(self.channel.requires)
         )
+
+    @property
+    def live(self) -> dict[str, tuple[str, ...]]:
+        """For each stage, the definitions under which a failure counts."""
+        stages = {*self.definitions, *self.upheld}
+        return {stage: (*self.definitions.get(stage, ()), *self.upheld.get(stage, ())) for stage in stages}
 
 
 @dataclass(frozen=True)
@@ -65,6 +75,14 @@ class Case:
     log: ChannelLog
     # Of the channel that `after` names.
     earlier_log: ChannelLog
+    # Each platform, with the digests that an engine may know its image by.
+    platforms: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # Those of the image that the channel holds.
+    held_platforms: tuple[str, ...] = ()
+    # Of other digests that were built from the same inputs.
+    related_rejections: tuple[Signed[Rejection], ...] = ()
+    # This digest's own, in whatever channel.
+    promotions: tuple[Move, ...] = ()
     # The tag that it was asked for by, and the digests that signed records give that tag.
     tag: str | None = None
     tag_recorded_for: tuple[str, ...] = ()
@@ -76,19 +94,113 @@ class Case:
 class Verdict:
     reasons: tuple[Reason, ...]
     grounds: tuple[Ground, ...]
+    dismissals: tuple[Ground, ...] = ()
+    stages: tuple[StageStatus, ...] = ()
+    # Whether a rollback or a rejection would have kept the image out, but for `reinstate`.
+    reinstates: bool = False
 
 
 def judge(terms: Terms, case: Case, now: datetime) -> Verdict:
+    """Returns every reason for which the image may not enter the channel, and what was accepted for it."""
     say = Wording(terms.variant, terms.channel_name, case.reference, case.digest)
-    stages = [_judge_stage(stage, terms, case, now, say) for stage in terms.required]
+    rules = stage_rules(terms, case.labels, case.platforms, case.records)
+    stages = [stage_status(rule, case.records, now) for rule in rules]
+    required = {*terms.required} & {*terms.definitions}
+    relied_on = [s for s in stages if s.stage in required or (s.state == "waived" and _has_failed(s))]
+    bans = list(_bans(terms, case, say))
     reasons = [
         *_against_image(terms, case, say),
         *([say.no_stages()] if terms.channel.requires == "all" and not terms.required else []),
-        *(found for found in stages if isinstance(found, Reason)),
+        *(say.stage_absent(stage) for stage in terms.required if stage not in required),
+        *(
+            say.stage(status, rule, now)
+            for rule, status in zip(rules, stages, strict=True)
+            if status.is_standing or (status.stage in required and status.state not in ("passed", "waived"))
+        ),
+        *([] if case.reinstate else bans),
         *_against_move(terms, case, now, say),
     ]
-    grounds = (found for found in stages if isinstance(found, Ground))
-    return Verdict(tuple(dict.fromkeys(reasons)), tuple(grounds))
+    return Verdict(
+        tuple(dict.fromkeys(reasons)),
+        tuple(filter(None, map(ground_of, relied_on))),
+        dismissals_of(stages),
+        tuple(stages),
+        reinstates=bool(bans),
+    )
+
+
+def stage_rules(
+    terms: Terms, labels: Sequence[BuildLabels], platforms: Mapping[str, tuple[str, ...]], records: Records
+) -> list[StageRule]:
+    """Returns what counts in this channel for each stage that is defined or on record, the required ones first."""
+    own = labels[0] if labels else BuildLabels()
+    on_record = sorted(e.value.stage for e in records.evidence if e.heeded)
+    names = [*(name for name in terms.required if name in terms.definitions), *terms.definitions, *on_record]
+    rules = (
+        StageRule(
+            stage=stage,
+            definitions=terms.definitions.get(stage, ()),
+            upheld=terms.upheld.get(stage, ()),
+            # An image of other pins is refused for that, once, and not again for each stage.
+            pins={terms.pins, *(each.pins for each in labels)},
+            own_pins=own.pins,
+            own_inputs=own.inputs,
+            platforms=platforms,
+        )
+        for stage in dict.fromkeys(names)
+    )
+    return [in_channel(rule, terms.channel) for rule in rules]
+
+
+def in_channel(rule: StageRule, channel: Channel) -> StageRule:
+    """Returns the rule with the channel's keys, waivers and limit on age."""
+    max_age = parse_duration(channel.max_age or "")
+    return replace(rule, keys=channel.keys_for(rule.stage), waivers=channel.waivers, max_age=max_age)
+
+
+def judge_rollback(
+    promotion: Move, rules: Sequence[StageRule], records: Records, say: Wording, now: datetime
+) -> Verdict:
+    """Returns the failures that bar a return to this promotion: those that it did not know, and nobody answered."""
+    required = {ground.stage for ground in promotion.grounds}
+    rules = [replace(rule, waivers=True, known=_known_to(promotion, records)) for rule in rules]
+    stages = [stage_status(rule, records, now) for rule in rules]
+    reasons = (
+        say.failed_since(status.evidence.value)
+        for status in stages
+        if status.evidence and status.state == "failed" and (status.is_standing or status.stage in required)
+    )
+    waived = (ground_of(status) for status in stages if status.state == "waived" and _has_failed(status))
+    return Verdict(tuple(reasons), tuple(filter(None, waived)), dismissals_of(stages), tuple(stages))
+
+
+def ground_of(status: StageStatus) -> Ground | None:
+    """Returns the pass or the waiver that lets this stage through, if there is one."""
+    if status.state == "passed" and (result := status.evidence):
+        return Ground.of(result)
+    return Ground.of(status.waiver) if status.state == "waived" and status.waiver else None
+
+
+def dismissals_of(stages: Sequence[StageStatus]) -> tuple[Ground, ...]:
+    return tuple(Ground.of(dismissal) for status in stages for dismissal in status.dismissals)
+
+
+def failure_ids(records: Records) -> tuple[str, ...]:
+    """Returns the `record_id` of each failure on record, which a promotion keeps as those that it knew."""
+    failures = (e.value for e in records.evidence if e.heeded and e.value.result == "failed")
+    return tuple(sorted(set(map(record_id, failures))))
+
+
+def _known_to(promotion: Move, records: Records) -> set[str]:
+    if promotion.known_failures is not None:
+        return set(promotion.known_failures)
+    # The first release's promotions do not say, so among its own records the dates must.
+    results = (e.value for e in records.evidence if e.value.conclusive is None)
+    return {record_id(evidence) for evidence in results if evidence.finished <= promotion.at}
+
+
+def _has_failed(status: StageStatus) -> bool:
+    return status.evidence is not None and status.evidence.value.result == "failed"
 
 
 def _against_image(terms: Terms, case: Case, say: Wording) -> Iterator[Reason]:
@@ -103,10 +215,16 @@ def _against_image(terms: Terms, case: Case, say: Wording) -> Iterator[Reason]:
             yield say.other_variant(labels.variant)
         elif labels.pins != terms.pins:
             yield say.other_pins(labels, case.records.builds)
+        elif labels.inputs not in ("", terms.inputs):
+            yield say.other_inputs(case.records.builds)
+    wanted = terms.platforms or case.held_platforms
+    if lost := [platform for platform in wanted if platform not in case.platforms]:
+        yield say.platform_lost(lost, is_declared=bool(terms.platforms))
     if not terms.channel.rehearsal:
+        own_pins = {terms.pins, *(labels.pins for labels in case.labels)}
         witnesses: list[BuildLabels | Evidence | Terms] = [
             *case.labels,
-            *(e.value for e in case.records.evidence if e.heeded and _has_pins(e.value, terms, case)),
+            *(e.value for e in case.records.evidence if e.heeded and e.value.pins in own_pins),
             *([terms] if any(labels.pins == terms.pins for labels in case.labels) else []),
         ]
         if any(witness.stand_in for witness in witnesses):
@@ -115,94 +233,28 @@ def _against_image(terms: Terms, case: Case, say: Wording) -> Iterator[Reason]:
             yield say.diagnostic(sorted(overlays))
 
 
-def _against_move(terms: Terms, case: Case, now: datetime, say: Wording) -> Iterator[Reason]:
-    head, source = case.log.head, case.version.source
-    if not case.reinstate and (rollback := case.log.withdrawal(case.digest, source)):
+def _bans(terms: Terms, case: Case, say: Wording) -> Iterator[Reason]:
+    """What `--reinstate` sets aside."""
+    if rollback := case.log.withdrawal(case.digest, case.version, case.promotions):
         yield say.withdrawn(rollback)
+    # One that has been in this channel came before the rejection, or was reinstated.
+    if not any(promotion.channel == terms.channel_name for promotion in case.promotions):
+        for rejection in case.related_rejections:
+            ban = rejection.value.ban
+            if rejection.heeded and ban and ban.reaches(case.version, case.promotions):
+                yield say.rejected_inputs(rejection)
+
+
+def _against_move(terms: Terms, case: Case, now: datetime, say: Wording) -> Iterator[Reason]:
+    head = case.log.head
     is_newcomer = head is not None and head.value.digest != case.digest
     if head and is_newcomer and not case.allow_older and (why := why_older(case.version, head.value.version)):
         yield say.older(why, head.value)
     if earlier := terms.channel.after:
         stay, soak = case.earlier_log.longest_stay(case.digest, now), parse_duration(terms.channel.soak or "")
-        if rollback := case.earlier_log.withdrawal(case.digest, source):
+        if rollback := case.earlier_log.withdrawal(case.digest, case.version, case.promotions):
             yield say.withdrawn(rollback)
         elif stay is None:
             yield say.not_after(earlier)
         elif soak and stay < soak:
             yield say.too_soon(earlier, stay, soak, is_there=case.earlier_log.tag == case.digest)
-
-
-def _judge_stage(stage: str, terms: Terms, case: Case, now: datetime, say: Wording) -> Ground | Reason:
-    if stage not in terms.definitions:
-        return say.stage_absent(stage)
-    found = _judge_evidence(stage, terms, case, now, say)
-    if isinstance(found, Ground) or not terms.channel.waivers:
-        return found
-    waivers = [w for w in case.records.waivers if w.value.stage == stage and _is_accepted(w, stage, terms)]
-    waiver = max(waivers, key=lambda w: w.value.at, default=None)
-    if waiver is None:
-        return found
-    if waiver.value.expires <= now:
-        return say.despite_expired(found, waiver.value)
-    return Ground(
-        stage=stage,
-        record=waiver.record,
-        key=waiver.key,
-        key_id=waiver.key_id,
-        at=waiver.value.at,
-        waiver=waiver.value,
-    )
-
-
-def _judge_evidence(stage: str, terms: Terms, case: Case, now: datetime, say: Wording) -> Ground | Reason:
-    def is_current(e: Signed[Evidence]) -> bool:
-        return e.value.definition == terms.definitions[stage] and _has_pins(e.value, terms, case)
-
-    def is_pass(e: Signed[Evidence]) -> bool:
-        is_dated = e.value.finished <= now + CLOCK_SKEW
-        return e.value.result == "passed" and _is_accepted(e, stage, terms) and is_dated
-
-    def is_bad_news(e: Signed[Evidence]) -> bool:
-        # What was altered may have been a failure.
-        return e.standing == "altered" or (e.heeded and e.value.result == "failed")
-
-    evidence = [e for e in case.records.evidence if e.value.stage == stage]
-    results = [e for e in evidence if is_current(e) and (is_pass(e) or is_bad_news(e))]
-    if not results:
-        # Nothing counts. The reason is that of the record which came nearest.
-        nearest = max(
-            evidence,
-            key=lambda e: (is_current(e), e.value.result != "not-run", e.value.finished),
-            default=None,
-        )
-        if nearest is None:
-            return say.missing(stage)
-        if not nearest.trusted:
-            return say.untrusted(nearest)
-        if not is_current(nearest):
-            return say.stale(nearest.value)
-        if nearest.value.result == "not-run":
-            return say.not_run(nearest.value)
-        if not _is_accepted(nearest, stage, terms):
-            return say.wrong_key(nearest, terms.channel.keys_for(stage) or ())
-        return say.postdated(nearest.value)
-
-    newest = max(results, key=lambda e: (e.value.finished, is_bad_news(e)))
-    if is_bad_news(newest):
-        return say.untrusted(newest) if newest.standing == "altered" else say.failed(newest.value)
-    max_age = parse_duration(terms.channel.max_age or "")
-    if max_age is not None and now - newest.value.finished > max_age:
-        return say.too_old(newest.value, max_age)
-    return Ground(
-        stage=stage, record=newest.record, key=newest.key, key_id=newest.key_id, at=newest.value.finished
-    )
-
-
-def _is_accepted(record: Signed[Evidence | Waiver], stage: str, terms: Terms) -> bool:
-    keys = terms.channel.keys_for(stage)
-    return record.trusted and (keys is None or record.key in keys)
-
-
-def _has_pins(evidence: Evidence, terms: Terms, case: Case) -> bool:
-    """An image of other pins is refused for that, once, and not again for each stage."""
-    return evidence.pins in (terms.pins, *(labels.pins for labels in case.labels))

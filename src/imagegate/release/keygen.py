@@ -7,7 +7,8 @@ from imagegate import console
 from imagegate.config.repository import Repository
 from imagegate.config.text import shown
 from imagegate.errors import BadInput
-from imagegate.release import git, keys
+from imagegate.host import git
+from imagegate.release import keys
 
 
 def make_key(repository: Repository, name: str, private: Path, dry: bool) -> Path:
@@ -31,11 +32,9 @@ def make_key(repository: Repository, name: str, private: Path, dry: bool) -> Pat
             f"{shown(private)} could be committed, and a private key must never be",
             remedy=f"Put it outside the repository: --out=~/.config/imagegate/{name}.key",
         )
-    # Build contexts leave out files of this ending, and so does the .gitignore of a new repository.
+    # The .gitignore of a new repository leaves out files of this ending.
     if private.resolve().is_relative_to(repository.root.resolve()) and private.suffix != ".key":
-        console.warn(
-            f"{shown(private)} lies where a build's `context` or a commit could take it. Move it out."
-        )
+        console.warn(f"{shown(private)} lies where a commit could take it. Move it out.")
     if not dry:
         signer = keys.Signer.generate()
         signer.save_private(private)

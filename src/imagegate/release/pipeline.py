@@ -1,17 +1,19 @@
 """`release` for one variant: build, verify, push, and each channel on the road."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from imagegate.engine.connect import connect
-from imagegate.errors import Refused
+from imagegate.errors import Reason, Refused
 from imagegate.image.build import Built, build_image
 from imagegate.image.target import Target
-from imagegate.release import git, push
+from imagegate.release import attaching, gate, local_image, push, uncommitted
 from imagegate.release.keys import Signer
 from imagegate.release.promotion import Promotion, Request, assess, promote
-from imagegate.release.records import Version, now
+from imagegate.release.reasons import failure_reason
+from imagegate.release.records import now
 from imagegate.release.site import Site
+from imagegate.release.stage_status import ids_by_stage, is_worth_reusing
 from imagegate.verify import runner
 
 
@@ -24,13 +26,12 @@ class Checked:
     built: Built
     stages: Sequence[runner.StageRun]
     road: Sequence[str]
+    allow_dirty: bool
+    # The failures, of this run or an earlier one, that nobody has answered for.
+    failures: Sequence[Reason]
 
-    @property
-    def has_failed(self) -> bool:
-        return any(run.evidence.result == "failed" for run in self.stages)
 
-
-def build_and_verify(target: Target, road: Sequence[str], force: bool) -> Checked:
+def build_and_verify(target: Target, road: Sequence[str], force: bool, allow_dirty: bool) -> Checked:
     site = Site(target.repository, target.name, pushes=True)
     # Before the slow part, so that a missing key or a registry that is down is known at once.
     for channel in road:
@@ -40,11 +41,23 @@ def build_and_verify(target: Target, road: Sequence[str], force: bool) -> Checke
 
     engine = connect(target.variant.runs_on)
     built = build_image(target, engine)
-    stages = runner.verify(target, engine, runner.Candidate.of(built), force=force) if target.stages else []
-    checked = Checked(site, signer, built, stages, road)
-    if checked.has_failed:
-        push.attach_if_pushed(site, built.image, signer)
-    return checked
+    before = local_image.read_local(site, built)
+    rules = [*before.rules, *(gate.in_channel(r, site.policy.channel(c)) for c in road for r in before.rules)]
+    candidate = replace(runner.Candidate.of(built), follows=ids_by_stage(before.records))
+    stages = (
+        runner.verify(
+            target, engine, candidate, (), force, lambda e: is_worth_reusing(e, rules, before.records, now())
+        )
+        if target.stages
+        else []
+    )
+    after = local_image.known_here(built, before.pushed)
+    failures = [failure_reason(status, target.flags) for status in after.stages if status.state == "failed"]
+    if failures and after.pushed:
+        # So that a failure reaches an image which passed before, and was pushed then.
+        drafts = attaching.new_drafts(site.home, after.pushed.digest, after.attachments, signer)
+        attaching.publish(site, after.pushed.manifest, drafts, signer)
+    return Checked(site, signer, built, stages, road, allow_dirty, failures)
 
 
 def publish(checked: Checked, tag: str | None) -> Iterator[push.Pushed | Promotion]:
@@ -52,19 +65,20 @@ def publish(checked: Checked, tag: str | None) -> Iterator[push.Pushed | Promoti
     site, target = checked.site, checked.built.assembly.target
     pushed = push.push(site, checked.built, tag, checked.signer)
     yield pushed
-    # With no tag, what is asked for is the working tree as it is now, even if that image was pushed long ago.
-    version = None if tag or not checked.road else _present_version(target, pushed.tag)
+    commit = (
+        None
+        if tag
+        else uncommitted.current_commit(site.repository.root, uncommitted.uncommitted_files(target))
+    )
     for channel in checked.road:
-        request = Request(pushed.tag, channel, version=version)
+        request = Request(
+            pushed.tag, channel, allow_dirty=checked.allow_dirty, as_of=commit, is_present=not tag
+        )
         try:
             yield promote(site, request, target=target)
         except Refused as refusal:
             if channel == checked.road[-1] or not _has_moved_on(site, request, refusal, target):
                 raise
-
-
-def _present_version(target: Target, tag: str) -> Version:
-    return Version.of(tag, git.current_commit(target.repository.root), target.enabled, now())
 
 
 def _has_moved_on(site: Site, request: Request, refusal: Refused, target: Target) -> bool:

@@ -9,14 +9,16 @@ import msgspec
 from imagegate.engine.client import Engine, Image
 from imagegate.errors import BadInput, Reason, Refused, Unavailable
 from imagegate.hashing import fingerprint
-from imagegate.host import storage
+from imagegate.host import git, storage
 from imagegate.image.build import Built
 from imagegate.image.controls import build_controls
+from imagegate.image.inputs import ignored_inputs
+from imagegate.image.labels import BuildLabels
 from imagegate.image.proofs import controls_of
 from imagegate.reference import Reference, checked_tag
 from imagegate.registry.credentials import engine_auth
 from imagegate.registry.manifests import Manifest
-from imagegate.release import attaching, git, reading
+from imagegate.release import attaching, local_image, reading, uncommitted
 from imagegate.release.bom import bill_of_materials
 from imagegate.release.keys import Signer
 from imagegate.release.patches import patches
@@ -24,9 +26,11 @@ from imagegate.release.provenance import provenance
 from imagegate.release.records import Build, now, short
 from imagegate.release.site import Site
 from imagegate.release.store import TAG_PREFIX, Draft, Store
-from imagegate.verify import results, runner
+from imagegate.verify import runner
+from imagegate.verify.additions import largest_additions
 from imagegate.verify.evidence import Evidence
 from imagegate.verify.leaks import refuse_leaks
+from imagegate.verify.masking import mask_for
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ def push(site: Site, built: Built, tag: str | None, signer: Signer) -> Pushed:
     if holder and not is_image(holder, image):
         raise _taken(site, tag, holder.digest)
 
-    earlier = _earlier_builds(site, image, signer)
+    earlier = local_image.earlier_builds(site, image.id)
     manifest = (
         holder if holder and holder.digest in (b.digest for b in earlier) else _pushed_before(store, earlier)
     )
@@ -69,8 +73,9 @@ def push(site: Site, built: Built, tag: str | None, signer: Signer) -> Pushed:
     if holder and holder.digest != manifest.digest:
         raise _taken(site, tag, holder.digest)
 
-    evidence = _local_evidence(site, image)
-    drafts = attaching.new_evidence(store, manifest.digest, evidence, signer)
+    attachments = local_image.known_here(built).attachments
+    drafts = attaching.new_drafts(store, manifest.digest, attachments, signer)
+    has_bad_news = any(isinstance(d.predicate, Evidence) and d.predicate.result == "failed" for d in drafts)
     build = None
     if not any(_is_current(known, built, tag, manifest) for known in earlier):
         build, pins = _describe(site, engine, built, tag, manifest), built.assembly.target.pins
@@ -79,31 +84,17 @@ def push(site: Site, built: Built, tag: str | None, signer: Signer) -> Pushed:
     if build:
         # After the others, so that it vouches for their being there.
         store.write(manifest, [Draft("build", build, reading.build_note(tag, image.id))], signer)
+    if has_bad_news:
+        attaching.publish(site, manifest, [], signer)
     if holder is None:
         _write_version_tag(site, tag, manifest)
-    stages = tuple(item.stage for item in evidence)
+    stages = tuple(item.stage for item in attachments if isinstance(item, Evidence))
     return Pushed(store.repository.with_tag(tag), manifest.digest, tag, stages, bool(drafts or not holder))
-
-
-def attach_if_pushed(site: Site, image: Image, signer: Signer) -> None:
-    """So that a failure reaches an image which passed before, and was pushed then."""
-    for digest in dict.fromkeys(build.digest for build in _earlier_builds(site, image, signer)):
-        if manifest := site.home.client.manifest(digest):
-            drafts = attaching.new_evidence(site.home, digest, _local_evidence(site, image), signer)
-            site.home.write(manifest, drafts, signer)
 
 
 def is_image(manifest: Manifest, image: Image) -> bool:
     """An ID is the config's digest in the classic store, and the manifest's or index's in containerd's."""
     return image.id in (manifest.digest, manifest.content.config and manifest.content.config.digest)
-
-
-def _local_evidence(site: Site, image: Image) -> list[Evidence]:
-    return [evidence for evidence in results.stored(image.id) if evidence.variant == site.variant]
-
-
-def _earlier_builds(site: Site, image: Image, signer: Signer) -> list[Build]:
-    return reading.builds_of_image(site.home, image.id, attaching.with_own_key(site.keyring(None), signer))
 
 
 def _pushed_before(store: Store, builds: Sequence[Build]) -> Manifest | None:
@@ -146,6 +137,9 @@ def _describe(site: Site, engine: Engine, built: Built, tag: str, manifest: Mani
         key: _upload_control(site.home, engine, image)
         for key, image in build_controls(target, engine).items()
     }
+    diffs = patches(built.assembly.originals, built.patched.files, target.pins.overlays, target.overlays_on)
+    mask = mask_for(target)
+    dirty = uncommitted.uncommitted_files(target)
     return Build(
         variant=site.variant,
         digest=manifest.digest,
@@ -153,14 +147,17 @@ def _describe(site: Site, engine: Engine, built: Built, tag: str, manifest: Mani
         by=git.actor(root),
         tag=tag,
         image=built.image.id,
-        commit=git.current_commit(root),
+        commit=uncommitted.current_commit(root, dirty),
         pins=msgspec.to_builtins(target.pins),
         enabled=target.enabled,
         base=runner.Candidate.of(built).base(),
-        patches=patches(
-            built.assembly.originals, built.patched.files, target.pins.overlays, target.overlays_on
-        ),
+        # A diff's context can quote a credential of the base.
+        patches=tuple(msgspec.structs.replace(patch, diff=mask(patch.diff)) for patch in diffs),
         controls=controls,
+        inputs=BuildLabels.read(built.image.labels).inputs,
+        ignored_inputs=ignored_inputs(target),
+        uncommitted=dirty,
+        largest=largest_additions(built),
     )
 
 

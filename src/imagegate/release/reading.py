@@ -8,13 +8,24 @@ from imagegate.hashing import sha256
 from imagegate.registry.client import in_parallel
 from imagegate.release.channel_log import ChannelLog
 from imagegate.release.keys import Keyring
-from imagegate.release.records import Build, Damaged, Move, Record, Records, Rejection, Signed, Waiver, short
+from imagegate.release.records import (
+    Build,
+    Damaged,
+    Dismissal,
+    Move,
+    Record,
+    Records,
+    Rejection,
+    Signed,
+    Waiver,
+    short,
+)
 from imagegate.release.store import MOVES, Entry, Store
 from imagegate.verify.evidence import Evidence
 
 T = TypeVar("T")
 
-ABOUT_AN_IMAGE = ("evidence", "build", "rejection", "waiver")
+ABOUT_AN_IMAGE = ("evidence", "build", "rejection", "waiver", "dismissal")
 
 
 @dataclass(frozen=True)
@@ -29,7 +40,14 @@ class _Found:
         return tuple(record for record in self.records if isinstance(record, Damaged))
 
     def sorted_by_kind(self) -> Records:
-        return Records(self.of(Evidence), self.of(Build), self.of(Rejection), self.of(Waiver), self.damaged)
+        return Records(
+            self.of(Evidence),
+            self.of(Build),
+            self.of(Rejection),
+            self.of(Waiver),
+            self.of(Dismissal),
+            self.damaged,
+        )
 
 
 def _read(store: Store, entries: Iterable[Entry], keyring: Keyring, subject: str | None = None) -> _Found:
@@ -50,8 +68,26 @@ def read_records(
 
 
 def read_decisions(store: Store, keyring: Keyring) -> Records:
-    """Every rejection and waiver, of whatever image."""
-    return _read(store, store.tagged(("rejection", "waiver")), keyring).sorted_by_kind()
+    """Every rejection, waiver and dismissal, of whatever image."""
+    return _read(store, store.tagged(("rejection", "waiver", "dismissal")), keyring).sorted_by_kind()
+
+
+def rejections_of_inputs(store: Store, inputs: str, keyring: Keyring) -> Records:
+    """Returns the rejections of images that were built from these inputs. Their tags end in the hash's start."""
+    entries = [entry for entry in store.tagged(["rejection"]) if entry.note == short(inputs)]
+    return _read(store, entries, keyring).sorted_by_kind()
+
+
+def promotions_of(stores: Iterable[Store], digest: str, keyring: Keyring) -> tuple[Move, ...]:
+    """Returns the trusted promotions of this digest, into whatever channel."""
+    return tuple(
+        move.value
+        for store in dict.fromkeys(stores)
+        for move in _read(
+            store, [e for e in store.tagged(["promotion"]) if e.subject == short(digest)], keyring, digest
+        ).of(Move)
+        if move.trusted
+    )
 
 
 def build_note(tag: str, image: str) -> str:
@@ -70,7 +106,7 @@ def builds_tagged(store: Store, tag: str, keyring: Keyring) -> list[Build]:
 
 def builds_of_image(store: Store, image: str, keyring: Keyring) -> list[Build]:
     entries = [entry for entry in store.tagged(["build"]) if entry.note.endswith(short(image))]
-    return [build for build in _trusted_builds(store, entries, keyring) if build.image == image]
+    return [build for build in _trusted_builds(store, entries, keyring) if build.image.startswith(image)]
 
 
 def _trusted_builds(store: Store, entries: Iterable[Entry], keyring: Keyring) -> list[Build]:

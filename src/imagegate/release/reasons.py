@@ -1,14 +1,15 @@
 """Each reason for a refusal: its code, its words, and the command that mends it. It decides nothing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from datetime import timedelta
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 
 from imagegate.errors import Reason
 from imagegate.image.labels import BuildLabels
 from imagegate.release.records import (
     Build,
     Damaged,
+    Dismissal,
     Move,
     Rejection,
     Signed,
@@ -18,6 +19,7 @@ from imagegate.release.records import (
     short,
     shown_time,
 )
+from imagegate.release.stage_status import StageRule, StageStatus
 from imagegate.verify.evidence import Evidence
 
 _MOST_MEASUREMENTS = 10
@@ -41,7 +43,7 @@ def shown_duration(length: timedelta) -> str:
     return f"{seconds}s"
 
 
-def _failure_message(evidence: Evidence) -> str:
+def failure_message(evidence: Evidence) -> str:
     beyond = [str(m) for m in evidence.measurements if not m.within_limits]
     unquoted = [line for line in beyond if line not in evidence.summary][:_MOST_MEASUREMENTS]
     head = f"{evidence.stage} failed on {shown_time(evidence.finished)} ({evidence.device}):"
@@ -51,6 +53,37 @@ def _failure_message(evidence: Evidence) -> str:
 def waiver_message(waiver: Waiver) -> str:
     end = "until" if waiver.expires > now() else "and the waiver expired on"
     return f"{waiver.stage} was waived by {waiver.by} {end} {shown_time(waiver.expires)}: {waiver.reason}"
+
+
+def failure_line(evidence: Evidence) -> str:
+    first_line = evidence.summary.partition("\n")[0]
+    return f"{evidence.stage} failed on {shown_time(evidence.finished)}: {first_line}"
+
+
+def superseded_message(evidence: Evidence) -> str:
+    return f"{failure_line(evidence)} (the check has changed since)"
+
+
+def dismissal_message(dismissal: Dismissal) -> str:
+    what = "a failure" if len(dismissal.failures) == 1 else f"{len(dismissal.failures)} failures"
+    return f"{what} of {dismissal.stage} dismissed by {dismissal.by} on {shown_time(dismissal.at)}: {dismissal.reason}"
+
+
+def ways_past_a_failure(image_flags: str, stage: str) -> str:
+    """Returns the commands that answer for a standing failure of the image that these flags name."""
+    flags = f'{image_flags} --stage={stage} --reason="WHY"'
+    return (
+        "mend the image, or commit a mended check. If the check or the machine was at fault: "
+        f"invoke dismiss {flags}   To accept the finding for a time: invoke waive {flags} --expires=7d"
+    )
+
+
+def failure_reason(status: StageStatus, flags: str) -> Reason:
+    """Returns the reason for a failed stage of the working tree's image, which `flags` name."""
+    assert status.evidence
+    stage, retry = status.stage, f"mend it, then: invoke verify {flags} --stage={status.stage}"
+    remedy = ways_past_a_failure(flags, stage) if status.is_standing else retry
+    return Reason("failed", stage, failure_message(status.evidence.value), remedy)
 
 
 @dataclass(frozen=True)
@@ -68,6 +101,10 @@ class Wording:
         return f"invoke verify --variant={self.variant} --image={self.reference} --stage={stage} --force"
 
     @property
+    def _image(self) -> str:
+        return f"--variant={self.variant} --digest={self.digest}"
+
+    @property
     def _release(self) -> str:
         return f"invoke release --variant={self.variant} --to={self.channel}"
 
@@ -81,6 +118,15 @@ class Wording:
         ban = rejection.value
         message = f"{ban.by} (key {rejection.key}) rejected it on {shown_time(ban.at)}: {ban.reason}"
         return Reason("rejected", None, message, f"release another image: {self._release}")
+
+    def rejected_inputs(self, rejection: Signed[Rejection]) -> Reason:
+        ban = rejection.value
+        message = (
+            f"{ban.by} (key {rejection.key}) rejected {short(ban.digest)}, another build of the same inputs, "
+            f"on {shown_time(ban.at)}: {ban.reason}"
+        )
+        remedy = f"mend the inputs or, if only that build was bad: {self._promote(self.channel)} --reinstate"
+        return Reason("rejected", None, message, remedy)
 
     def tag_moved(self, tag: str, recorded: str) -> Reason:
         message = f"the tag {tag} was given to {short(recorded)}, and has been moved to {short(self.digest)}"
@@ -96,15 +142,29 @@ class Wording:
     def other_pins(self, labels: BuildLabels, builds: Sequence[Signed[Build]]) -> Reason:
         if not labels.pins:
             return Reason("other-pins", None, "it has no labels that name its pins", self._release)
+        message = f"it was built from other pins than those of pins/{self.variant}.yaml"
+        return Reason("other-pins", None, message, self._release_or_own_commit(builds))
+
+    def other_inputs(self, builds: Sequence[Signed[Build]]) -> Reason:
+        message = (
+            "it was built from another template, `env`, entry point, `context` or build arguments "
+            f"than images/{self.variant}/image.yaml gives now"
+        )
+        return Reason("other-inputs", None, message, self._release_or_own_commit(builds))
+
+    def _release_or_own_commit(self, builds: Sequence[Signed[Build]]) -> str:
         commits = (build.value.commit for build in builds if build.trusted)
         commit = next((commit.id for commit in commits if commit and not commit.dirty), "COMMIT")
-        return Reason(
-            "other-pins",
-            None,
-            f"it was built from other pins than those of pins/{self.variant}.yaml",
-            f"{self._release}, or judge it by its own commit: "
-            f"{self._promote(self.channel)} --policy-commit={commit}",
+        promote = f"{self._promote(self.channel)} --policy-commit={commit}"
+        return f"{self._release}, or judge it by its own commit: {promote}"
+
+    def platform_lost(self, platforms: Sequence[str], is_declared: bool) -> Reason:
+        whose = f"{self.variant} declares" if is_declared else f"the image in {self.channel} has"
+        remedy = (
+            "push an index with each platform or, to drop one, list those that remain under `platforms` "
+            f"in images/{self.variant}/image.yaml"
         )
+        return Reason("platform-lost", None, f"it lacks {', '.join(platforms)}, which {whose}", remedy)
 
     def stand_in(self) -> Reason:
         message = f"it is built on a stand-in base, and {self.channel} is not a rehearsal channel"
@@ -122,7 +182,7 @@ class Wording:
     def withdrawn(self, rollback: Signed[Move]) -> Reason:
         move = rollback.value
         why = f": {move.reason}" if move.reason else ""
-        what = "it" if self.digest in move.withdrawn else "another build of its commit"
+        what = "it" if self.digest in move.withdrawn else "another build of the same inputs"
         message = f"{move.by} rolled {what} back from {move.channel} on {shown_time(move.at)}{why}"
         return Reason("withdrawn", None, message, f"{self._promote(move.channel)} --reinstate")
 
@@ -145,56 +205,66 @@ class Wording:
         remedy = f"add it to images/{self.variant}/image.yaml, or take it out of imagegate.yaml"
         return Reason("stage-absent", stage, message, remedy)
 
-    def missing(self, stage: str) -> Reason:
-        return Reason(
-            "no-evidence", stage, f"{stage}: there is no evidence for this digest", self._verify(stage)
+    def stage(self, status: StageStatus, rule: StageRule, now: datetime) -> Reason:
+        """Returns the reason for a stage that has neither passed nor been waived."""
+        code, message, remedy = self._stage(status, rule)
+        notes = [f"this concerns {status.platform}"] if status.platform else []
+        if waiver := status.waiver and status.waiver.value:
+            notes.append(
+                f"its waiver expired on {shown_time(waiver.expires)}"
+                if waiver.expires <= now
+                else "its waiver was signed before this failure was known, and does not cover it"
+            )
+        return Reason(code, status.stage, "\n  ".join([message, *notes]), remedy)
+
+    def _stage(self, status: StageStatus, rule: StageRule) -> tuple[str, str, str]:
+        stage, verify = status.stage, self._verify(status.stage)
+        if status.evidence is None:
+            return "no-evidence", f"{stage}: there is no evidence for this digest", verify
+        signed, when = status.evidence, shown_time(status.evidence.value.finished)
+        match status.state:
+            case "failed" if status.is_standing:
+                return "failed", failure_message(signed.value), ways_past_a_failure(self._image, stage)
+            case "failed":
+                return "failed", failure_message(signed.value), f"mend the cause, then: {verify}"
+            case "dismissed":
+                since = "" if rule.waivers else f" since then, as {self.channel} asks"
+                return (
+                    "no-evidence",
+                    f"{stage}: its failure was dismissed, and it has not passed{since}",
+                    verify,
+                )
+            case "untrusted":
+                code, words = DISTRUST[signed.standing]
+                message = f"{stage}: the evidence {words.format(key=signed.key)}"
+                return code, message, f"with a trusted IMAGEGATE_KEY: {verify}"
+            case "key-not-accepted":
+                accepted = " or ".join(rule.keys or ()) or "no key"
+                message = (
+                    f"{stage}: the evidence is signed by '{signed.key}', and {self.channel} takes {accepted}"
+                )
+                return "key-not-accepted", message, f"with such an IMAGEGATE_KEY: {verify}"
+            case "not-run":
+                return (
+                    "not-run",
+                    f"{stage} was not run: {signed.value.summary}",
+                    f"where it can run: {verify}",
+                )
+            case "postdated":
+                message = f"{stage}: the evidence is dated {when}, in the future"
+                return "postdated", message, f"set the clocks right, then: {verify}"
+            case "too-old":
+                limit = shown_duration(rule.max_age or timedelta())
+                return "too-old", f"{stage} passed on {when}, over {limit} ago", verify
+        return "stale", f"{stage}: the stage or its pins have changed since {when}", verify
+
+    def failed_since(self, evidence: Evidence) -> Reason:
+        flags = f'{self._image} --stage={evidence.stage} --reason="WHY"'
+        remedy = (
+            f"if the check or the machine was at fault: invoke dismiss {flags}   "
+            f"To return to it all the same: invoke waive {flags} --expires=1d"
         )
-
-    def untrusted(self, evidence: Signed[Evidence]) -> Reason:
-        stage, (code, words) = evidence.value.stage, DISTRUST[evidence.standing]
-        message = f"{stage}: the evidence {words.format(key=evidence.key)}"
-        return Reason(code, stage, message, f"with a trusted IMAGEGATE_KEY: {self._verify(stage)}")
-
-    def wrong_key(self, evidence: Signed[Evidence], keys: Sequence[str]) -> Reason:
-        stage, accepted = evidence.value.stage, " or ".join(keys) or "no key"
-        message = f"{stage}: the evidence is signed by '{evidence.key}', and {self.channel} takes {accepted}"
-        return Reason(
-            "key-not-accepted", stage, message, f"with such an IMAGEGATE_KEY: {self._verify(stage)}"
-        )
-
-    def stale(self, evidence: Evidence) -> Reason:
-        message = (
-            f"{evidence.stage}: the stage or its pins have changed since {shown_time(evidence.finished)}"
-        )
-        return Reason("stale", evidence.stage, message, self._verify(evidence.stage))
-
-    def not_run(self, evidence: Evidence) -> Reason:
-        message = f"{evidence.stage} was not run: {evidence.summary}"
-        return Reason("not-run", evidence.stage, message, f"where it can run: {self._verify(evidence.stage)}")
-
-    def postdated(self, evidence: Evidence) -> Reason:
-        message = f"{evidence.stage}: the evidence is dated {shown_time(evidence.finished)}, in the future"
-        remedy = f"set the clocks right, then: {self._verify(evidence.stage)}"
-        return Reason("postdated", evidence.stage, message, remedy)
-
-    def too_old(self, evidence: Evidence, max_age: timedelta) -> Reason:
-        message = (
-            f"{evidence.stage} passed on {shown_time(evidence.finished)}, over {shown_duration(max_age)} ago"
-        )
-        return Reason("too-old", evidence.stage, message, self._verify(evidence.stage))
-
-    def failed(self, evidence: Evidence) -> Reason:
-        return Reason(
-            "failed",
-            evidence.stage,
-            _failure_message(evidence),
-            f"mend the cause, then: {self._verify(evidence.stage)}",
-        )
-
-    def despite_expired(self, reason: Reason, waiver: Waiver) -> Reason:
-        return replace(
-            reason, message=f"{reason.message}\n  its waiver expired on {shown_time(waiver.expires)}"
-        )
+        return Reason("failed", evidence.stage, failure_message(evidence), remedy)
 
     def untrusted_ground(self, what: str, stage: str | None, standing: Standing, key: str) -> Reason:
         code, words = DISTRUST[standing]

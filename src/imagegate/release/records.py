@@ -1,12 +1,15 @@
 """What is signed and kept beside an image. Unknown fields are ignored, so later releases may add some."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 import msgspec
 
+from imagegate.hashing import fingerprint
 from imagegate.verify.evidence import BaseRecord, Evidence
+from imagegate.verify.sizes import Addition
 
 T_co = TypeVar("T_co", covariant=True)
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
@@ -28,6 +31,7 @@ def short(digest: str) -> str:
 
 class Commit(msgspec.Struct, frozen=True, kw_only=True):
     id: str
+    # Whether inputs, stages or policy differed from it.
     dirty: bool
     time: Time
     remote: str = ""
@@ -71,43 +75,100 @@ class Build(Statement, frozen=True, kw_only=True):
     patches: tuple[Patch, ...] = ()
     # The digests of the unpatched images that stages compare with.
     controls: dict[str, str] = {}
+    # `Inputs.hash`, and the hashes of those inputs that git ignores, which a promoter may lack.
+    inputs: str = ""
+    ignored_inputs: dict[str, str] = {}
+    # The inputs, stages and policy files that differed from the commit.
+    uncommitted: tuple[str, ...] = ()
+    # The largest things that the variant added to its base.
+    largest: tuple[Addition, ...] = ()
+
+
+class Ban(msgspec.Struct, frozen=True, kw_only=True):
+    """What carries a rejection or a withdrawal over to new builds of the same inputs."""
+
+    inputs: str
+    packages: str | None
+    # How far each channel's sequence had come, which tells what was promoted before without a clock.
+    sequences: dict[str, int]
+
+    def reaches(self, version: "Version", promotions: Sequence["Move"]) -> bool:
+        """Returns whether the ban holds for an image of this version, which has these promotions."""
+        # An image that was pushed by hand has no record of its packages, and gets no benefit of the doubt.
+        has_packages = None in (self.packages, version.packages) or self.packages == version.packages
+        came_before = any(move.sequence <= self.sequences.get(move.channel, 0) for move in promotions)
+        return self.inputs == version.inputs and has_packages and not came_before
 
 
 class Rejection(Statement, frozen=True, kw_only=True):
     reason: str
+    ban: Ban | None = None
 
 
 class Waiver(Statement, frozen=True, kw_only=True):
     stage: str
     reason: str
     expires: Time
+    # The definitions under which the stage had failed conclusively. None in the first release's waivers.
+    covers: tuple[str, ...] | None = None
+
+
+class Dismissal(Statement, frozen=True, kw_only=True):
+    """Says that the failures known then were the check's or the machine's fault."""
+
+    stage: str
+    reason: str
+    # The stage's results that were known then, by `record_id`.
+    failures: tuple[str, ...]
+    passes: tuple[str, ...] = ()
+
+
+def record_id(record: Evidence | Waiver | Dismissal) -> str:
+    """Returns a name for one run or decision, which is the same before and after it is signed, by any key."""
+    if isinstance(record, Evidence):
+        return fingerprint(record.stage, record.definition, record.result, record.finished, record.seconds)[
+            :16
+        ]
+    return fingerprint(record.stage, record.reason, record.at)[:16]
 
 
 class Version(msgspec.Struct, frozen=True, kw_only=True):
-    """What tells the older of two releases."""
+    """What tells the older of two releases, and two builds of the same inputs."""
 
     tag: str | None
     committed: Time | None = None
     pushed: Time
-    # Equal for two builds of one clean commit with the same overlays on, whose digests may differ.
+    # A clean commit with the overlays that were on. The first release's rollbacks name builds by this alone.
     source: str | None = None
-
-    @classmethod
-    def of(cls, tag: str, commit: Commit | None, enabled: tuple[str, ...], pushed: datetime) -> "Version":
-        source = "+".join([commit.id, *enabled]) if commit and not commit.dirty else None
-        return cls(tag=tag, committed=commit.time if commit else None, pushed=pushed, source=source)
+    # `Inputs.hash`, and a hash of the recorded package versions.
+    inputs: str | None = None
+    packages: str | None = None
 
 
 class Ground(msgspec.Struct, frozen=True, kw_only=True):
     """What the gate accepted for one stage."""
 
     stage: str
-    # The digest of the evidence's or the waiver's manifest.
+    # The digest of the manifest that holds the pass, the waiver or the dismissal.
     record: str
     key: str
     key_id: str
     at: Time
     waiver: Waiver | None = None
+    dismissal: Dismissal | None = None
+
+    @classmethod
+    def of(cls, signed: "Signed[Evidence | Waiver | Dismissal]") -> "Ground":
+        value = signed.value
+        return cls(
+            stage=value.stage,
+            record=signed.record,
+            key=signed.key,
+            key_id=signed.key_id,
+            at=value.finished if isinstance(value, Evidence) else value.at,
+            waiver=value if isinstance(value, Waiver) else None,
+            dismissal=value if isinstance(value, Dismissal) else None,
+        )
 
 
 class Move(Statement, frozen=True, kw_only=True):
@@ -121,16 +182,26 @@ class Move(Statement, frozen=True, kw_only=True):
     # Where the tag pointed.
     previous: str | None
     grounds: tuple[Ground, ...] = ()
+    dismissals: tuple[Ground, ...] = ()
+    # What a later rollback to this release judges by. None in the first release's promotions.
+    definitions: dict[str, tuple[str, ...]] | None = None
+    known_failures: tuple[str, ...] | None = None
     withdrawn: tuple[str, ...] = ()
-    # `Version.source` of those, so that building one again does not bring it back.
+    # So that building one of those again does not bring it back: by its inputs or, where its push recorded
+    # none, by `Version.source`.
+    bans: tuple[Ban, ...] = ()
     withdrawn_sources: tuple[str, ...] = ()
+    # The inputs, stages and policy files that differed from the promoter's commit.
+    uncommitted: tuple[str, ...] = ()
+    outside_git: bool = False
+    allowed_dirty: bool = False
     reinstated: bool = False
     allowed_older: bool = False
     policy_commit: str | None = None
     reason: str = ""
 
 
-Record = Evidence | Build | Rejection | Waiver | Move
+Record = Evidence | Build | Rejection | Waiver | Dismissal | Move
 
 # trusted    its signature is good, and the key counts
 # retired    signed after the key was retired
@@ -179,4 +250,10 @@ class Records:
     builds: tuple[Signed[Build], ...] = ()
     rejections: tuple[Signed[Rejection], ...] = ()
     waivers: tuple[Signed[Waiver], ...] = ()
+    dismissals: tuple[Signed[Dismissal], ...] = ()
     damaged: tuple[Damaged, ...] = ()
+
+    @property
+    def build(self) -> Build | None:
+        """The newest trusted record of a push."""
+        return max((b.value for b in self.builds if b.trusted), key=lambda build: build.at, default=None)

@@ -1,17 +1,19 @@
 """Rollback, for emergencies: it rests on the earlier release's signed promotion, not on today's terms."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from imagegate import console
-from imagegate.errors import Reason, Refused, Unavailable
-from imagegate.reference import Reference
-from imagegate.release import git, moving, reading
+from imagegate.errors import Reason, Refused
+from imagegate.host import git
+from imagegate.reference import Reference, checked_digest_start
+from imagegate.release import assessing, bans, gate, moving, reading
 from imagegate.release.channel_log import ChannelLog
 from imagegate.release.keys import Keyring
+from imagegate.release.pushed_image import read_in_channel
 from imagegate.release.reasons import Wording
 from imagegate.release.records import Ground, Move, Records, Signed, now, short
-from imagegate.release.site import NothingPushed, Site
+from imagegate.release.site import Site
 
 
 @dataclass(frozen=True)
@@ -22,17 +24,30 @@ class Rollback:
     tag: str | None
     withdrawn: tuple[str, ...]
     grounds: tuple[Ground, ...]
+    dismissals: tuple[Ground, ...]
+    # False if the channel's newest move was this rollback already.
+    changed: bool
+    # The command that goes back one release more, if there is one.
+    further: str
 
 
 def roll_back(
     site: Site, channel: str, *, to: str | None = None, reason: str = "", dry: bool = False
 ) -> Rollback:
-    """`to` is the digest of a release further back than the one before."""
+    """Returns the channel to the release before, or to the digest `to`. Repeating it changes nothing."""
     store, keyring = site.store(channel), site.keyring(channel)
     log = reading.read_log(store, channel, keyring)
     for damaged in log.damaged:
         console.warn(f"{damaged.reference} cannot be read, so the history of {channel} may have a gap")
+    if to is not None:
+        known = {
+            move.value.digest for move in log.moves if move.value.digest.startswith(checked_digest_start(to))
+        }
+        to = known.pop() if len(known) == 1 else found.digest if (found := site.find(to)) else to
     earlier, withdrawn = plan(log, to)
+    head = log.head.value if log.head and log.head.trusted else None
+    if head and head.action == "rollback" and head.digest == log.tag and to in (None, head.digest):
+        return _result(site, head, plan(log, None)[0], changed=False)
     if not earlier:
         what = (
             f"{short(to)} is not an earlier release of {channel}"
@@ -45,36 +60,66 @@ def roll_back(
         )
 
     promoted = earlier[-1].value
+    image = read_in_channel(site, store.client.required_manifest(promoted.digest), channel)
     say = Wording(site.variant, channel, str(store.repository.with_digest(promoted.digest)), promoted.digest)
-    if reasons := list(objections(earlier[-1], _rejections(site, channel, promoted.digest), keyring, say)):
-        further = [move.value.digest for move in earlier if move.value.digest != promoted.digest]
-        command = f"invoke rollback --variant={site.variant} --channel={channel}"
+    rules = assessing.rules_of_promotion(site, image, promoted)
+    verdict = gate.judge_rollback(
+        promoted, rules.in_channel(site.policy.channel(channel)), rules.records, say, now()
+    )
+    if reasons := [*objections(earlier[-1], image.records, keyring, say), *verdict.reasons]:
+        further = _further(site, promoted, earlier)
         raise Refused(
             f"{channel} may not return to {site.variant} {promoted.version.tag or short(promoted.digest)}",
             reasons,
-            remedy=f"To go further back: {command} --digest={further[-1]}" if further else "",
+            remedy=further and f"To go further back: {further}",
             fields={"digest": promoted.digest, "channel": channel},
         )
-    manifest = store.client.required_manifest(promoted.digest)
+    versions = [m.value.version for m in log.moves if m.heeded and m.value.digest in withdrawn]
+    move = Move(
+        variant=site.variant,
+        digest=promoted.digest,
+        at=now(),
+        by=git.actor(site.repository.root),
+        action="rollback",
+        channel=channel,
+        version=promoted.version,
+        sequence=moving.next_sequence(site, channel),
+        previous=log.tag,
+        grounds=tuple(dict.fromkeys([*promoted.grounds, *verdict.grounds])),
+        dismissals=tuple(dict.fromkeys([*promoted.dismissals, *verdict.dismissals])),
+        definitions=promoted.definitions,
+        withdrawn=withdrawn,
+        bans=tuple(filter(None, (bans.ban_of(site, version) for version in dict.fromkeys(versions)))),
+        withdrawn_sources=tuple(
+            sorted({v.source for v in versions if v.source and not v.inputs} - {promoted.version.source})
+        ),
+        uncommitted=promoted.uncommitted,
+        outside_git=promoted.outside_git,
+        reason=reason,
+    )
     if not dry:
-        move = Move(
-            variant=site.variant,
-            digest=promoted.digest,
-            at=now(),
-            by=git.actor(site.repository.root),
-            action="rollback",
-            channel=channel,
-            version=promoted.version,
-            sequence=moving.next_sequence(site, channel),
-            previous=log.tag,
-            grounds=promoted.grounds,
-            withdrawn=withdrawn,
-            withdrawn_sources=sources_of(log, withdrawn, promoted),
-            reason=reason,
-        )
-        moving.carry_out(site, move, manifest, log, site.trusted_signer(channel))
-    reference = store.repository.with_tag(channel)
-    return Rollback(channel, reference, promoted.digest, promoted.version.tag, withdrawn, promoted.grounds)
+        moving.carry_out(site, move, image.manifest, log, site.trusted_signer(channel))
+    return _result(site, move, earlier, changed=True)
+
+
+def _result(site: Site, move: Move, earlier: Sequence[Signed[Move]], changed: bool) -> Rollback:
+    return Rollback(
+        move.channel,
+        site.store(move.channel).repository.with_tag(move.channel),
+        move.digest,
+        move.version.tag,
+        move.withdrawn,
+        move.grounds,
+        move.dismissals,
+        changed,
+        _further(site, move, earlier),
+    )
+
+
+def _further(site: Site, reached: Move, earlier: Sequence[Signed[Move]]) -> str:
+    digests = [move.value.digest for move in earlier if move.value.digest != reached.digest]
+    command = f"invoke rollback --variant={site.variant} --channel={reached.channel}"
+    return f"{command} --digest={digests[-1]}" if digests else ""
 
 
 def plan(log: ChannelLog, to: str | None) -> tuple[list[Signed[Move]], tuple[str, ...]]:
@@ -92,12 +137,6 @@ def plan(log: ChannelLog, to: str | None) -> tuple[list[Signed[Move]], tuple[str
     return [move for move in releases[:kept] if move.value.digest not in withdrawn], tuple(withdrawn)
 
 
-def sources_of(log: ChannelLog, withdrawn: tuple[str, ...], promoted: Move) -> tuple[str, ...]:
-    """Where two builds of one commit differ, the commit is not what went wrong."""
-    sources = {move.value.version.source for move in log.moves if move.value.digest in withdrawn}
-    return tuple(sorted(source for source in sources if source and source != promoted.version.source))
-
-
 def _last_index(digests: list[str], digest: str | None) -> int:
     return max(index for index, found in enumerate(digests) if found == digest)
 
@@ -107,20 +146,9 @@ def objections(promotion: Signed[Move], records: Records, keyring: Keyring, say:
     yield from (say.rejected(rejection) for rejection in records.rejections if rejection.heeded)
     if not promotion.trusted:
         yield say.untrusted_ground("its promotion", None, promotion.standing, promotion.key)
-    for ground in promotion.value.grounds:
+    for ground in (*promotion.value.grounds, *promotion.value.dismissals):
         key = keyring.get(ground.key_id)
         if key is None or key.worth != "trusted":
             yield say.untrusted_ground(
                 f"{ground.stage}: the evidence", ground.stage, key.worth if key else "unknown", ground.key
             )
-
-
-def _rejections(site: Site, channel: str, digest: str) -> Records:
-    """`reject` writes to the channel's registry too, so an outage at home need not stop a rollback."""
-    store, keyring = site.store(channel), site.keyring(channel)
-    try:
-        return reading.read_records([store, site.home], digest, keyring, ["rejection"])
-    except (Unavailable, NothingPushed) as error:
-        records = reading.read_records([store], digest, keyring, ["rejection"])
-        console.warn(f"only {store.repository} was asked for rejections: {error.problem}")
-        return records

@@ -1,16 +1,17 @@
 """Where one variant's images lie, and which keys count there."""
 
+import contextlib
 from functools import cached_property
 
 from imagegate import console
 from imagegate.config.repository import Repository
-from imagegate.errors import BadInput, Reason, Refused
-from imagegate.reference import Reference, checked_digest, checked_tag
+from imagegate.errors import BadInput, Reason, Refused, Unavailable
+from imagegate.reference import DIGEST_START, Reference, checked_digest_start, checked_tag
 from imagegate.registry import embedded
 from imagegate.registry.manifests import Manifest
-from imagegate.release import embedded_host, keys, namespace
+from imagegate.release import embedded_host, keys, namespace, reading
 from imagegate.release.reasons import DISTRUST
-from imagegate.release.records import Standing, now
+from imagegate.release.records import Standing, now, short
 from imagegate.release.store import Store
 
 
@@ -53,6 +54,15 @@ class Site:
             self._stores[registry] = Store(repository, self.variant)
         return self._stores[registry]
 
+    def stores_in_reach(self) -> list[Store]:
+        """Returns every registry's store that answers, for what must not wait for one that is down."""
+        stores = []
+        for place in self.places:
+            with contextlib.suppress(Unavailable, NothingPushed):
+                store = self.store(place)
+                stores += [store] if store.tags else []
+        return stores
+
     def _embedded_registry(self) -> str:
         root = self.repository.root
         if not self._pushes and not embedded.was_ever_started():
@@ -66,8 +76,23 @@ class Site:
     def find(self, name: str) -> Manifest | None:
         """The image that a digest, a channel or a version tag stands for."""
         if ":" in name:
-            return self.home.client.manifest(checked_digest(name))
-        return self.store(name if name in self.policy.channels else None).client.manifest(checked_tag(name))
+            return self._by_digest(name)
+        found = self.store(name if name in self.policy.channels else None).client.manifest(checked_tag(name))
+        return found or (self._by_digest(name) if DIGEST_START.fullmatch(name) else None)
+
+    def _by_digest(self, text: str) -> Manifest | None:
+        """By a digest, or by as much of it as the commands print, or by the ID that an engine had for the image."""
+        store, start = self.home, checked_digest_start(text)
+        builds = reading.builds_of_image(store, start, self.keyring(None))
+        if builds and not builds[-1].digest.startswith(start):
+            console.note(f"{short(start)} is an image ID. That image was pushed as {builds[-1].digest}.")
+            return store.client.manifest(builds[-1].digest)
+        digests = [start] if len(start) == len("sha256:") + 64 else store.subjects_starting(start)
+        if len(digests) > 1:
+            raise BadInput(
+                f"{text} is the start of several digests", details=digests, remedy="Give all of one."
+            )
+        return store.client.manifest(digests[0]) if digests else None
 
     def require(self, name: str) -> Manifest:
         if found := self.find(name):
@@ -76,7 +101,10 @@ class Site:
         raise BadInput(
             f"{self.home.repository} has no {name}",
             details=[f"its tags: {', '.join(versions[-20:])}"] if versions else [],
-            remedy=f"Correct it, or push the image: invoke push --variant={self.variant} --tag=TAG",
+            remedy=(
+                "If that is an image ID, its image was never pushed. " if DIGEST_START.fullmatch(name) else ""
+            )
+            + f"Correct it, or push the image: invoke push --variant={self.variant} --tag=TAG",
         )
 
     @cached_property

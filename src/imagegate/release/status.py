@@ -1,17 +1,23 @@
 """What is in each channel and what has been, from the registry alone."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
 
-from imagegate.image.labels import BuildLabels
-from imagegate.registry.images import platform_images
-from imagegate.release import reading
+from imagegate.release import assessing, reading
 from imagegate.release.channel_log import ChannelLog
 from imagegate.release.keys import Keyring
-from imagegate.release.reasons import DISTRUST, waiver_message
+from imagegate.release.pushed_image import read_in_channel
+from imagegate.release.reasons import (
+    DISTRUST,
+    dismissal_message,
+    failure_line,
+    superseded_message,
+    waiver_message,
+)
 from imagegate.release.records import (
+    Dismissal,
     Ground,
     Move,
     Records,
@@ -19,10 +25,12 @@ from imagegate.release.records import (
     Signed,
     Standing,
     Waiver,
+    now,
     short,
     shown_time,
 )
 from imagegate.release.site import NothingPushed, Site
+from imagegate.release.stage_status import StageStatus, stage_status
 
 State = Literal["empty", "released", "untrusted", "unfinished", "moved-by-hand"]
 
@@ -30,7 +38,7 @@ State = Literal["empty", "released", "untrusted", "unfinished", "moved-by-hand"]
 @dataclass(frozen=True)
 class Event:
     variant: str
-    action: Literal["promotion", "rollback", "rejection", "waiver"]
+    action: Literal["promotion", "rollback", "rejection", "waiver", "dismissal"]
     digest: str
     at: datetime
     by: str
@@ -45,9 +53,13 @@ class Event:
     overrides: tuple[str, ...] = ()
     stage: str | None = None
     expires: datetime | None = None
+    dismissals: tuple[Ground, ...] = ()
+    # The inputs, stages and policy files that differed from the promoter's commit.
+    uncommitted: tuple[str, ...] = ()
+    outside_git: bool = False
 
     @classmethod
-    def of(cls, signed: Signed[Move | Rejection | Waiver]) -> "Event":
+    def of(cls, signed: Signed[Move | Rejection | Waiver | Dismissal]) -> "Event":
         value = signed.value
         who = (value.digest, value.at, value.by, signed.key, signed.standing)
         if isinstance(value, Rejection):
@@ -56,7 +68,10 @@ class Event:
             return cls(
                 value.variant, "waiver", *who, reason=value.reason, stage=value.stage, expires=value.expires
             )
+        if isinstance(value, Dismissal):
+            return cls(value.variant, "dismissal", *who, reason=value.reason, stage=value.stage)
         flags = {
+            "--allow-dirty": value.allowed_dirty,
             "--reinstate": value.reinstated,
             "--allow-older": value.allowed_older,
             f"--policy-commit={value.policy_commit}": value.policy_commit,
@@ -71,6 +86,9 @@ class Event:
             evidence=value.grounds,
             withdrawn=value.withdrawn,
             overrides=tuple(flag for flag, given in flags.items() if given),
+            dismissals=value.dismissals,
+            uncommitted=value.uncommitted,
+            outside_git=value.outside_git,
         )
 
     @property
@@ -79,10 +97,13 @@ class Event:
         notes = [
             "" if self.standing == "trusted" else f"NOT TRUSTED: {self.standing}",
             f"withdrew {', '.join(map(short, self.withdrawn))}" if self.withdrawn else "",
-            f"{self.stage} until {shown_time(self.expires)}" if self.expires else "",
+            f"{self.stage} until {shown_time(self.expires)}" if self.expires else self.stage,
             *(f"{ground.stage} waived: {ground.waiver.reason}" for ground in self.evidence if ground.waiver),
+            *(f"{g.stage} dismissed: {g.dismissal.reason}" for g in self.dismissals if g.dismissal),
             *self.overrides,
             self.reason,
+            f"dirty: {', '.join(self.uncommitted)}" if self.uncommitted else "",
+            "outside git" if self.outside_git else "",
         ]
         return "; ".join(filter(None, notes))
 
@@ -103,6 +124,12 @@ class ChannelStatus:
     diagnostic: tuple[str, ...] = ()
     waivers: tuple[Event, ...] = ()
     rejections: tuple[Event, ...] = ()
+    dismissals: tuple[Event, ...] = ()
+    # The stages that have a failure which nobody has answered for, as this channel's gate sees them.
+    failed: tuple[str, ...] = ()
+    # Whether it was pushed or promoted with uncommitted changes, or from a folder that is not in git.
+    dirty: bool = False
+    outside_git: bool = False
     # All that deserves a look, in words.
     warnings: list[str] = field(default_factory=list)
 
@@ -114,26 +141,37 @@ def channel_status(site: Site, channel: str) -> ChannelStatus:
         return ChannelStatus(site.variant, channel)
     keyring, manifest = site.keyring(channel), store.client.manifest(channel)
     log = reading.read_log(store, channel, keyring, since=manifest.digest if manifest else None)
-    records = reading.read_records([store], manifest.digest, keyring) if manifest else Records()
-    images = platform_images(store.client, manifest) if manifest else []
-    labels = [BuildLabels.read(image.settings.labels or {}) for image in images]
     state = _state(log)
     placed = next((m for m in reversed(log.moves) if m.heeded and m.value.digest == log.tag), None)
     release = Event.of(placed) if placed and state != "moved-by-hand" else None
-    return ChannelStatus(
+    found = ChannelStatus(
         site.variant,
         channel,
         state,
         reference=str(store.repository.with_tag(channel)),
         digest=log.tag,
         recorded=log.head.value.digest if log.head else None,
-        tag=release.tag if release else next((b.value.tag for b in records.builds if b.trusted), None),
         release=release,
-        stand_in=any(label.stand_in for label in labels),
-        diagnostic=tuple(sorted({name for label in labels for name in label.diagnostic})),
+        warnings=list(_tag_warnings(site.variant, state, log)),
+    )
+    if manifest is None:
+        return found
+    image = read_in_channel(site, manifest, channel)
+    rules = assessing.rules_today(site, image, [placed.value] if placed else [])
+    records, build, policy = rules.records, image.records.build, site.policy.channel(channel)
+    stages = [stage_status(rule, records, now()) for rule in rules.in_channel(policy)]
+    return replace(
+        found,
+        tag=release.tag if release else build.tag if build else None,
+        stand_in=any(label.stand_in for label in image.labels),
+        diagnostic=tuple(sorted({name for label in image.labels for name in label.diagnostic})),
         waivers=tuple(Event.of(waiver) for waiver in records.waivers if waiver.trusted),
         rejections=tuple(Event.of(rejection) for rejection in records.rejections if rejection.heeded),
-        warnings=[*_tag_warnings(site.variant, state, log), *_image_warnings(release, records, keyring)],
+        dismissals=tuple(Event.of(dismissal) for dismissal in records.dismissals if dismissal.trusted),
+        failed=tuple(status.stage for status in stages if status.state == "failed"),
+        dirty=bool((release and release.uncommitted) or (build and build.commit and build.commit.dirty)),
+        outside_git=bool(release and release.outside_git),
+        warnings=[*found.warnings, *_image_warnings(release, records, stages, keyring)],
     )
 
 
@@ -169,24 +207,37 @@ def _tag_warnings(variant: str, state: State, log: ChannelLog) -> Iterator[str]:
         yield "the tag was set by hand: the gate has put nothing there"
 
 
-def _image_warnings(release: Event | None, records: Records, keyring: Keyring) -> Iterator[str]:
+def _image_warnings(
+    release: Event | None, records: Records, stages: Sequence[StageStatus], keyring: Keyring
+) -> Iterator[str]:
     yield from (f"{damaged.reference} cannot be read: {damaged.problem}" for damaged in records.damaged)
     for ban in (rejection.value for rejection in records.rejections if rejection.heeded):
         yield f"rejected by {ban.by} on {shown_time(ban.at)}: {ban.reason}"
     for waiver in (waiver.value for waiver in records.waivers if waiver.trusted):
         yield waiver_message(waiver)
-    results = [e.value for e in records.evidence if e.heeded and e.value.result != "not-run"]
-    newest = {evidence.stage: evidence for evidence in sorted(results, key=lambda e: e.finished)}
-    for evidence in (evidence for evidence in newest.values() if evidence.result == "failed"):
-        first_line = evidence.summary.partition("\n")[0]
-        yield f"{evidence.stage} failed on {shown_time(evidence.finished)}: {first_line}"
-    for ground in release.evidence if release else ():
+    yield from (dismissal_message(dismissal.value) for dismissal in records.dismissals if dismissal.trusted)
+    for status in stages:
+        if (
+            status.state in ("failed", "waived")
+            and (failure := status.evidence)
+            and failure.value.result == "failed"
+        ):
+            yield failure_line(failure.value) + (
+                " (known to this machine alone)" if not failure.record else ""
+            )
+        yield from (superseded_message(failure.value) for failure in status.superseded[-1:])
+    build = records.build
+    if files := dict.fromkeys(
+        [*(build.uncommitted if build else ()), *(release.uncommitted if release else ())]
+    ):
+        yield f"released from a dirty tree, with uncommitted changes to {', '.join(files)}"
+    for ground in (*release.evidence, *release.dismissals) if release else ():
         if ground.key_id in keyring and keyring[ground.key_id].worth == "revoked":
             yield f"{ground.stage} rests on the revoked key '{ground.key}'"
 
 
 def history(site: Site, channels: Sequence[str]) -> list[Event]:
-    """The moves of these channels, and every rejection and waiver. Newest first."""
+    """The moves of these channels, and every rejection, waiver and dismissal. Newest first."""
     events: list[tuple[datetime, Event]] = []
     decisions: dict[str, Event] = {}
     for channel in (None, *channels):
@@ -195,9 +246,9 @@ def history(site: Site, channels: Sequence[str]) -> list[Event]:
         except NothingPushed:
             continue
         found = reading.read_decisions(store, keyring)
-        decisions |= {d.record: Event.of(d) for d in found.rejections} | {
-            d.record: Event.of(d) for d in found.waivers
-        }
+        decisions |= {d.record: Event.of(d) for d in found.rejections}
+        decisions |= {d.record: Event.of(d) for d in found.waivers}
+        decisions |= {d.record: Event.of(d) for d in found.dismissals}
         # Clocks differ between machines, and must not reorder a channel's own moves.
         latest = None
         for move in reading.read_log(store, channel, keyring).moves if channel else ():

@@ -83,6 +83,14 @@ class Store:
         found = filter(None, map(_RECORD_TAG.fullmatch, self.tags))
         return [Entry(tag[1], tag[2], tag[3], tag[4] or "", tag[0]) for tag in found if tag[1] in kinds]
 
+    def subjects_starting(self, start: str) -> list[str]:
+        """Returns the digests that begin so, of the images that have a record."""
+        entries = [
+            entry for entry in self.tagged(attestation.PREDICATE_TYPES) if entry.subject == short(start)
+        ]
+        subjects = (m.content.subject for m in in_parallel(self._manifest, entries) if m)
+        return sorted({s.digest for s in subjects if s and s.digest.startswith(start)})
+
     def about(self, digest: str) -> list[Entry]:
         """Also the referrers that have no tag: those of other tools are of the kind "other"."""
         subject = short(digest)

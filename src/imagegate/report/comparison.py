@@ -8,8 +8,8 @@ from typing import Literal
 from imagegate.config.pins import Pins
 from imagegate.errors import BadInput
 from imagegate.image.labels import PREFIX
-from imagegate.registry.images import PlatformImage, platform_images
-from imagegate.release import reading
+from imagegate.registry.images import PlatformImage
+from imagegate.release.dossier import read_dossier
 from imagegate.release.records import Build, Patch, now
 from imagegate.release.site import Site
 from imagegate.report import hunks
@@ -17,6 +17,7 @@ from imagegate.report.changes import Change, changes
 from imagegate.report.recorded import base_title, recorded_packages, recorded_pins
 from imagegate.report.stage_results import StageResult, stage_results
 from imagegate.verify.evidence import Measurement
+from imagegate.verify.sizes import Addition
 
 # Timings differ by a few percent between two runs of one image.
 NOISE = 0.10
@@ -29,6 +30,8 @@ class Release:
     images: Sequence[PlatformImage]
     build: Build | None
     stages: Sequence[StageResult]
+    # Why no commit says what it was released from, if none does.
+    source_caution: str = ""
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,8 @@ class Size:
     after: int
     # What a host that has the one image pulls to get the other.
     download: int
+    # What takes the most room of all that the newer release adds to its base, unpacked.
+    largest: tuple[Addition, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -77,15 +82,19 @@ class Comparison:
 
 def read_release(site: Site, name: str) -> Release:
     """`name` is a version tag, a channel or a digest."""
-    manifest = site.require(name)
-    store = site.store(name if name in site.policy.channels else None)
-    records = reading.read_records([site.home, store], manifest.digest, site.keyring(None))
-    build = max((b.value for b in records.builds if b.trusted), key=lambda b: b.at, default=None)
-    if not (images := platform_images(store.client, manifest)):
+    dossier = read_dossier(site, name)
+    image, rules = dossier.image, dossier.rules
+    if not image.images:
         raise BadInput(
-            f"{store.repository} has no image under {name}", remedy="Name a version tag or a channel."
+            f"{dossier.reference.repository} has no image under {name}",
+            remedy="Name a version tag or a channel.",
         )
-    return Release(name, manifest.digest, images, build, stage_results(records, (), {}, (), now()))
+    # Each release is shown by the checks that it ran, whatever has become of them.
+    ran = {e.value.stage for e in rules.records.evidence}
+    accepted = {e.record for e in rules.records.evidence}
+    shown = [rule for rule in rules.stages if rule.stage in ran]
+    stages = stage_results(shown, rules.records, site.policy.channels.values(), accepted, now())
+    return Release(name, image.digest, image.images, image.records.build, stages, dossier.source_caution)
 
 
 def compare(old: Release, new: Release) -> Comparison:
@@ -103,7 +112,7 @@ def compare(old: Release, new: Release) -> Comparison:
         kernels=changes(_kernels(old_pins), _kernels(new_pins)) if old_pins and new_pins else None,
         environment=changes(_environment(was), _environment(will)),
         settings=changes(_settings(old, was), _settings(new, will)),
-        size=Size(was.size, will.size, sum(lacking.values())),
+        size=Size(was.size, will.size, sum(lacking.values()), new.build.largest if new.build else ()),
         stages=changes(_states(old), _states(new)),
         measurements=tuple(measurement_changes(old.stages, new.stages)),
     )
@@ -138,7 +147,7 @@ def _environment(image: PlatformImage) -> dict[str, str]:
 def _settings(release: Release, image: PlatformImage) -> dict[str, str]:
     settings = image.settings
     # These follow from the base and the pins, which are compared in full.
-    derived = (f"{PREFIX}pins", "org.opencontainers.image.base.")
+    derived = (f"{PREFIX}pins", f"{PREFIX}inputs", f"{PREFIX}base", "org.opencontainers.image.base.")
     values = {
         "platforms": ", ".join(sorted(each.architecture for each in release.images)),
         "user": settings.user,

@@ -21,6 +21,10 @@ _FILE_WORDS = {
 
 def print_comparison(variant: str, old: Release, new: Release, found: Comparison) -> None:
     console.say(f"{variant}: from {_title(old)} to {_title(new)}", "bold")
+    for release in (old, new):
+        notes = [release.source_caution, *(stage.note for stage in release.stages if stage.is_excused)]
+        for note in filter(None, notes):
+            console.say(f"{_title(release)}: {note}", "yellow")
     if old.digest == new.digest:
         console.say("They are the same image.")
         return
@@ -55,7 +59,11 @@ def print_comparison(variant: str, old: Release, new: Release, found: Comparison
         f"\nSize: {console.size(size.after)} ({'-' if growth < 0 else '+'}{console.size(abs(growth))})",
         "bold",
     )
-    console.say(f"  A host that has the one image pulls {console.size(size.download)} to get the other.\n")
+    console.say(f"  A host that has the one image pulls {console.size(size.download)} to get the other.")
+    if size.largest:
+        listed = ", ".join(f"{addition.path} ({console.size(addition.bytes)})" for addition in size.largest)
+        console.say(f"  The largest things that it adds to its base: {listed}")
+    console.say()
     if same := [name for name, part in parts.items() if part == ()]:
         console.say(f"The same: {', '.join(same)}.")
     if unknown := [name for name, part in parts.items() if part is None]:

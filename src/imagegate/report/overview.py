@@ -6,19 +6,19 @@ from datetime import datetime
 
 from imagegate.config.pins import Pins
 from imagegate.errors import BadInput, Drift
-from imagegate.image.build import Built, labels_of
+from imagegate.image.build import Built
 from imagegate.image.labels import BuildLabels
-from imagegate.release import git, terms
+from imagegate.release import status
 from imagegate.release.dossier import Dossier, read_dossier, verdicts
+from imagegate.release.local_image import known_here
 from imagegate.release.patches import patches
-from imagegate.release.records import Commit, Patch, Records, Signed, now, short
+from imagegate.release.records import Commit, Patch, now, short
 from imagegate.release.site import Site
 from imagegate.release.status import Event
+from imagegate.release.uncommitted import current_commit, uncommitted_files
 from imagegate.report.recorded import recorded_pins
 from imagegate.report.stage_results import StageResult, stage_results
 from imagegate.report.verdict import ChannelView, Verdict, channel_view, local_verdict, pushed_verdict
-from imagegate.verify import results
-from imagegate.verify.definition import definitions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,27 +57,27 @@ class Overview:
 def pushed_overview(site: Site, name: str) -> Overview:
     """`name` is a version tag, a channel or a digest. Needs no engine."""
     dossier = read_dossier(site, name)
-    build, digest, labels = dossier.build, dossier.digest, dossier.labels
+    image, rules, policy = dossier.image, dossier.rules, site.policy.channels
+    build, digest = image.records.build, image.digest
     pins = recorded_pins(build)
-    cautions = [*_rehearsal_cautions(labels), *_record_cautions(dossier, pins)]
+    cautions = [*_rehearsal_cautions(image.own_labels), *_record_cautions(dossier, pins)]
     try:
-        today = definitions(terms.target_with(site.repository, site.variant, labels.enabled))
         reasons = {channel: verdict.reasons for channel, verdict in verdicts(site, digest).items()}
     except (Drift, BadInput) as error:
         # What has happened to a release can be told from a checkout that is in the middle of a change.
-        today, reasons = {}, {}
+        reasons = {}
         cautions.append(f"The gate was not asked, and no stage was compared with its check: {error.problem}.")
 
-    own = [event for event in dossier.history if event.digest == digest and event.standing == "trusted"]
-    # A stage that was added after this image's time is not missing from it, unless a channel is still ahead.
+    history = status.history(site, list(policy))
     channels = tuple(
-        channel_view(c, digest, dossier.history, reasons.get(c.channel)) for c in dossier.channels
+        channel_view(status.channel_status(site, name), digest, history, reasons.get(name)) for name in policy
     )
-    is_settled = pins and all(channel.place in ("here", "superseded") for channel in channels)
-    expected = [stage for stage in today if not (pins and is_settled) or stage in pins.stages]
-    accepted = {ground.record for event in own for ground in event.evidence}
-    stages = stage_results(dossier.records, expected, today, accepted, now())
-    rejections = [Event.of(rejection) for rejection in dossier.records.rejections if rejection.heeded]
+    # A stage that was added after this image's time is not missing from it, unless a channel is still ahead.
+    is_settled = all(channel.place in ("here", "superseded") for channel in channels)
+    known = {*(pins.stages if pins else ()), *(e.value.stage for e in rules.records.evidence)}
+    shown = [rule for rule in rules.stages if not (pins and is_settled) or rule.stage in known]
+    stages = stage_results(shown, rules.records, policy.values(), dossier.accepted, now())
+    rejections = [Event.of(rejection) for rejection in image.records.rejections if rejection.heeded]
     return Overview(
         variant=site.variant,
         digest=digest,
@@ -91,29 +91,27 @@ def pushed_overview(site: Site, name: str) -> Overview:
         is_pushed=True,
         tags=dossier.tags,
         reference=str(dossier.reference) if site.registry(None) else None,
-        size=dossier.images[0].size if dossier.images else None,
+        size=image.images[0].size if image.images else None,
         pushed=build.at if build else None,
         pushed_by=build.by if build else "",
         channels=channels,
-        history=dossier.history,
+        history=tuple(history),
     )
 
 
 def local_overview(built: Built) -> Overview:
     """From this machine's results, which is all there is of an image that failed before its push."""
-    assembly, image = built.assembly, built.image
+    assembly, image = built.assembly, known_here(built)
     target = assembly.target
-    found = (evidence for evidence in results.stored(image.id) if evidence.variant == target.name)
-    today = definitions(target)
-    records = Records(tuple(Signed(e, "trusted", "", "", "") for e in found if e.stage in today))
-    stages = stage_results(records, list(today), today, (), now())
+    rules = [rule for rule in image.rules if rule.definitions or rule.upheld]
+    stages = stage_results(rules, image.records, (), (), now())
     return Overview(
         variant=target.name,
-        digest=image.id,
+        digest=built.image.id,
         verdict=local_verdict(stages),
         stages=stages,
-        cautions=tuple(_rehearsal_cautions(labels_of(target))),
-        commit=git.current_commit(target.repository.root),
+        cautions=tuple(_rehearsal_cautions(BuildLabels.read(built.image.labels))),
+        commit=current_commit(target.repository.root, uncommitted_files(target)),
         pins=target.pins,
         patches=patches(assembly.originals, built.patched.files, target.pins.overlays, target.overlays_on),
         written=now(),
@@ -131,9 +129,11 @@ def _rehearsal_cautions(labels: BuildLabels) -> Iterator[str]:
 
 
 def _record_cautions(dossier: Dossier, pins: Pins | None) -> Iterator[str]:
-    if dossier.build is None:
+    if dossier.image.records.build is None:
         yield "No trusted record says what it is made of, so its base, patches and kernels are not shown."
     elif pins is None:
         yield "This release of imagegate cannot read its pins, so its base and kernels are not shown."
-    for damaged in dossier.records.damaged:
+    if dossier.source_caution:
+        yield dossier.source_caution
+    for damaged in dossier.image.records.damaged:
         yield f"A {damaged.kind} record cannot be read: {damaged.problem}"

@@ -1,12 +1,15 @@
-"""Where each stage of one image stands, from everything that is signed about it. No I/O."""
+"""Each stage of one image as a report shows it. `stage_status` decides; this only words it. No I/O."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
 
-from imagegate.release.reasons import DISTRUST, waiver_message
-from imagegate.release.records import Records, Signed
+from imagegate.config.channels import Channel
+from imagegate.release import gate
+from imagegate.release.reasons import DISTRUST, dismissal_message, superseded_message, waiver_message
+from imagegate.release.records import Records
+from imagegate.release.stage_status import StageRule, StageStatus, stage_status
 from imagegate.verify.evidence import Evidence, Measurement
 
 # stale      the check has changed since it ran
@@ -24,6 +27,8 @@ class StageResult:
     # None where there is none to be believed.
     evidence: Evidence | None = None
     key: str = ""
+    # Whether a waiver or a dismissal bears on it. The note quotes them.
+    is_excused: bool = False
 
     @property
     def measurements(self) -> tuple[Measurement, ...]:
@@ -35,59 +40,60 @@ class StageResult:
 
 
 def stage_results(
+    rules: Iterable[StageRule],
     records: Records,
-    expected: Sequence[str],
-    definitions: Mapping[str, str],
+    channels: Collection[Channel],
     accepted: Collection[str],
     now: datetime,
 ) -> tuple[StageResult, ...]:
-    """`expected` stages stand first, with or without a result.
+    """Returns a result for each rule, which is never a pass where one of the channels sees a failure.
 
-    `definitions` are today's, where they can be known. `accepted` are the records that a promotion rested on.
+    `accepted` are the records that a promotion rested on.
     """
-    names = dict.fromkeys([*expected, *sorted(e.value.stage for e in records.evidence if _counts(e))])
-    return tuple(
-        _with_waiver(_result(name, records, definitions.get(name), accepted), records, now) for name in names
-    )
+    found = []
+    for rule in rules:
+        status = stage_status(rule, records, now)
+        stricter = (stage_status(gate.in_channel(rule, channel), records, now) for channel in channels)
+        failed = (
+            next((s for s in stricter if s.state == "failed"), None) if status.state == "passed" else None
+        )
+        result = _result(failed or status, accepted, list(_notes(status)))
+        found.append(replace(result, is_excused=status.state == "waived" or bool(status.dismissals)))
+    return tuple(found)
 
 
-def _counts(evidence: Signed[Evidence]) -> bool:
-    """As for the gate: good news needs a trusted key, and what was altered may have been bad news."""
-    is_failure = evidence.heeded and evidence.value.result == "failed"
-    return evidence.trusted or is_failure or evidence.standing == "altered"
+def _result(status: StageStatus, accepted: Collection[str], notes: Sequence[str]) -> StageResult:
+    # A failure never looks better for a change of the check, until the new check has a result.
+    is_unanswered = status.state in ("stale", "no-evidence", "not-run") and status.superseded
+    signed = status.superseded[-1] if is_unanswered else status.evidence
+    state: State
+    if status.state in ("passed", "failed", "waived", "untrusted"):
+        state = status.state
+    elif is_unanswered:
+        state = "failed"
+    elif status.state == "stale" and signed and signed.value.result != "not-run":
+        # A release does not look worse for what has happened to the repository since.
+        state = "passed" if signed.record in accepted else "stale"
+        notes = [f"The check has changed since it {signed.value.result}.", *notes]
+    elif status.state == "postdated":
+        state, notes = "stale", ["Its pass is dated in the future.", *notes]
+    else:
+        state = "not-run"
+    note = "; ".join(notes)
+    if signed is None:
+        return StageResult(status.stage, state, "there is no result for this image", note)
+    if signed.standing == "altered" or not (
+        signed.trusted or (signed.heeded and signed.value.result == "failed")
+    ):
+        words = DISTRUST[signed.standing][1].format(key=signed.key)
+        return StageResult(status.stage, state, f"the evidence {words}", note, key=signed.key)
+    return StageResult(status.stage, state, signed.value.summary, note, signed.value, signed.key)
 
 
-def _result(name: str, records: Records, definition: str | None, accepted: Collection[str]) -> StageResult:
-    def is_current(e: Signed[Evidence]) -> bool:
-        return definition in (None, e.value.definition)
-
-    def weight(e: Signed[Evidence]) -> tuple[object, ...]:
-        result = e.value.result
-        return _counts(e), result != "not-run", is_current(e), e.value.finished, result == "failed"
-
-    newest = max((e for e in records.evidence if e.value.stage == name), key=weight, default=None)
-    if newest is None:
-        return StageResult(name, "not-run", "there is no result for this image")
-    if newest.standing == "altered" or not _counts(newest):
-        words = DISTRUST[newest.standing][1].format(key=newest.key)
-        return StageResult(name, "untrusted", f"the evidence {words}", key=newest.key)
-    evidence = newest.value
-    if is_current(newest) or evidence.result == "not-run":
-        return StageResult(name, evidence.result, evidence.summary, "", evidence, newest.key)
-    # A release does not look worse for what has happened to the repository since. A failure never looks better.
-    state: State = (
-        "stale" if evidence.result == "passed" and newest.record not in accepted else evidence.result
-    )
-    note = f"The check has changed since it {evidence.result}."
-    return StageResult(name, state, evidence.summary, note, evidence, newest.key)
-
-
-def _with_waiver(result: StageResult, records: Records, now: datetime) -> StageResult:
-    waivers = (w.value for w in records.waivers if w.trusted and w.value.stage == result.name)
-    waiver = max(waivers, key=lambda waiver: waiver.at, default=None)
-    if waiver is None or result.state == "passed":
-        return result
-    state: State = "waived" if waiver.expires > now else result.state
-    return StageResult(
-        result.name, state, result.summary, waiver_message(waiver), result.evidence, result.key
-    )
+def _notes(status: StageStatus) -> Iterator[str]:
+    if status.platform and status.state != "passed":
+        yield f"on {status.platform}"
+    if status.waiver and status.state != "passed":
+        yield waiver_message(status.waiver.value)
+    yield from (dismissal_message(dismissal.value) for dismissal in status.dismissals)
+    yield from (superseded_message(failure.value) for failure in status.superseded[-1:])

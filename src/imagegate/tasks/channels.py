@@ -1,11 +1,12 @@
-"""`promote`, `rollback`, `reject` and `waive`: decisions about images that are in the registry."""
+"""`promote`, `rollback`, `reject`, `waive` and `dismiss`: decisions about images."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from imagegate.tasks.command import VARIANT, Fields, command, required
+from imagegate.tasks.command import VARIANT, Fields, command, listed, required
 
 if TYPE_CHECKING:
+    from imagegate.release.decisions import Subject
     from imagegate.release.promotion import Promotion
     from imagegate.release.records import Ground
     from imagegate.release.site import Site
@@ -13,8 +14,15 @@ if TYPE_CHECKING:
 _IMAGE_HELP = {
     "variant": VARIANT,
     "tag": "The image's version tag, or a channel that holds it.",
-    "digest": "The image's digest, in place of --tag.",
+    "digest": "The image's digest, or its first twelve digits, in place of --tag.",
 }
+_STAGE_HELP = {
+    **_IMAGE_HELP,
+    "tag": "The image's version tag, or a channel that holds it. Default: the working tree's image.",
+    "enable": "For the working tree's image: an overlay that is switched on. May be repeated.",
+    "reason": "Why. It is shown wherever the image is.",
+}
+ALLOW_DIRTY = "Take uncommitted changes to inputs, stages or policy. The release records and shows them."
 
 
 @command(
@@ -22,7 +30,8 @@ _IMAGE_HELP = {
     help={
         **_IMAGE_HELP,
         "to": "The channel.",
-        "reinstate": "Take an image that was rolled back from this channel.",
+        "reinstate": "Take an image that was rolled back from this channel, or a new build of rejected inputs.",
+        "allow_dirty": ALLOW_DIRTY,
         "allow_older": "Take an image that is older than the one in the channel.",
         "policy_commit": "Judge by the pins, stages and channel terms of this commit. Keys are today's.",
     },
@@ -35,6 +44,7 @@ def promote(
     reinstate: bool = False,
     allow_older: bool = False,
     policy_commit: str = "",
+    allow_dirty: bool = False,
     dry: bool = False,
 ) -> Fields:
     """Ask the gate and, if it agrees, move the channel's tag to the image."""
@@ -42,7 +52,7 @@ def promote(
 
     site = _site(variant)
     request = promotion.Request(
-        _image(tag, digest), required("to", to), reinstate, allow_older, policy_commit or None
+        _image(tag, digest), required("to", to), reinstate, allow_older, policy_commit or None, allow_dirty
     )
     done = promotion.promote(site, request, dry=dry)
     say_promoted(done, dry)
@@ -54,6 +64,7 @@ def promote(
         "previous": done.previous,
         "changed": done.changed and not dry,
         "evidence": done.grounds,
+        "dismissals": done.dismissals,
     }
 
 
@@ -62,7 +73,7 @@ def promote(
     help={
         "variant": VARIANT,
         "channel": "The channel.",
-        "digest": "Go back to this earlier release of the channel, not to the one before.",
+        "digest": "Go back to this earlier release of the channel. It takes this to go back a second time.",
         "reason": "Why, for the history.",
     },
 )
@@ -71,20 +82,25 @@ def rollback(
 ) -> Fields:
     """Return a channel to the release before. The withdrawn one comes back only by `promote --reinstate`."""
     from imagegate import console
-    from imagegate.reference import checked_digest
     from imagegate.release.decisions import checked_reason
     from imagegate.release.records import short
     from imagegate.release.rollback import roll_back
 
-    site, to = _site(variant), checked_digest(digest) if digest else None
+    site = _site(variant)
     done = roll_back(
-        site, required("channel", channel), to=to, reason=reason and checked_reason(reason), dry=dry
+        site,
+        required("channel", channel),
+        to=as_digest(digest) if digest else None,
+        reason=reason and checked_reason(reason),
+        dry=dry,
     )
-    verb = "would go" if dry else "is"
+    verb = "is already" if not done.changed else "would go" if dry else "is"
     console.say(f"{done.reference} {verb} back at {done.tag or 'the release before'}: {done.digest}", "green")
     if done.withdrawn:
         console.say(f"Withdrawn from {channel}: {', '.join(map(short, done.withdrawn))}")
-    _say_waivers(done.grounds)
+    _say_decisions([*done.grounds, *done.dismissals])
+    if not done.changed and done.further:
+        console.say(f"To go further back: {done.further}")
     return {
         "variant": site.variant,
         "channel": channel,
@@ -92,6 +108,7 @@ def rollback(
         "tag": done.tag,
         "reference": str(done.reference),
         "withdrawn": done.withdrawn,
+        "changed": done.changed and not dry,
     }
 
 
@@ -100,7 +117,7 @@ def rollback(
     help={**_IMAGE_HELP, "reason": "Why. It is shown wherever the image is."},
 )
 def reject(variant: str = "", tag: str = "", digest: str = "", reason: str = "", dry: bool = False) -> Fields:
-    """Ban an image from every channel, for good. A channel that holds it still needs a rollback."""
+    """Ban an image, and new builds of its inputs. A channel that holds it still needs a rollback."""
     from imagegate import console
     from imagegate.release import decisions
 
@@ -118,11 +135,11 @@ def reject(variant: str = "", tag: str = "", digest: str = "", reason: str = "",
 @command(
     example='invoke waive --variant=cuda --tag=v1.2 --stage=model-gpu --reason="lab is down" --expires=3d',
     help={
-        **_IMAGE_HELP,
+        **_STAGE_HELP,
         "stage": "The one stage to excuse.",
-        "reason": "Why. It is shown wherever the image is.",
         "expires": "A duration such as 12h or 7d, or a date.",
     },
+    repeated=["enable"],
 )
 def waive(
     variant: str = "",
@@ -131,20 +148,82 @@ def waive(
     stage: str = "",
     reason: str = "",
     expires: str = "",
+    enable: Sequence[str] = (),
     dry: bool = False,
 ) -> Fields:
-    """Let one image through the gate without a pass of one stage, until the waiver expires."""
+    """Excuse one stage of one image, and any failure of it that is known now, until the waiver expires."""
     from imagegate import console
     from imagegate.release import decisions
     from imagegate.release.records import shown_time
 
-    site, image = _site(variant), _image(tag, digest)
-    waiver = decisions.waive(
-        site, image, required("stage", stage), required("reason", reason), required("expires", expires), dry
-    )
+    site, stage = _site(variant), required("stage", stage)
+    reason = decisions.checked_reason(required("reason", reason))
+    expiry = decisions.parse_expiry(required("expires", expires))
+    subject = _subject(site, tag, digest, stage, listed(enable))
+    waiver = decisions.waive(site, subject, reason, expiry, dry)
     verb = "Would waive" if dry else "Waived"
-    console.say(f"{verb} {stage} for {site.variant} {waiver.digest} until {shown_time(waiver.expires)}")
-    return {"variant": site.variant, "digest": waiver.digest, "stage": stage, "expires": waiver.expires}
+    console.say(f"{verb} {stage} until {shown_time(waiver.expires)} for {site.variant} {_named(subject)}")
+    if not waiver.covers:
+        console.say("No conclusive failure of it is known, so the waiver covers none that comes later.")
+    return {
+        "variant": site.variant,
+        "digest": waiver.digest or None,
+        "stage": stage,
+        "expires": waiver.expires,
+    }
+
+
+@command(
+    example='invoke dismiss --variant=cpu --tag=v1.2 --stage=accuracy --reason="the disk of the lab was full"',
+    help={**_STAGE_HELP, "stage": "The stage that failed."},
+    repeated=["enable"],
+)
+def dismiss(
+    variant: str = "",
+    tag: str = "",
+    digest: str = "",
+    stage: str = "",
+    reason: str = "",
+    enable: Sequence[str] = (),
+    dry: bool = False,
+) -> Fields:
+    """Sign that a stage's failures so far were the check's or the machine's fault. A pass is still needed."""
+    from imagegate import console
+    from imagegate.release import decisions
+    from imagegate.release.reasons import failure_line
+
+    site, stage = _site(variant), required("stage", stage)
+    reason = decisions.checked_reason(required("reason", reason))
+    subject = _subject(site, tag, digest, stage, listed(enable))
+    dismissal = decisions.dismiss(site, subject, reason, dry)
+    console.say(f"{'Would dismiss' if dry else 'Dismissed'}, for {site.variant} {_named(subject)}")
+    for failure in subject.failures:
+        console.say(f"  {failure_line(failure.value)}")
+    return {
+        "variant": site.variant,
+        "digest": subject.digest or None,
+        "stage": stage,
+        "reason": dismissal.reason,
+        "failures": len(dismissal.failures),
+    }
+
+
+def _subject(site: "Site", tag: str, digest: str, stage: str, enabled: Sequence[str]) -> "Subject":
+    from imagegate.engine.connect import connect
+    from imagegate.image.build import build_image
+    from imagegate.image.target import Target
+    from imagegate.release import decisions
+
+    if tag or digest:
+        return decisions.pushed_subject(site, _image(tag, digest), stage)
+    target = Target.load(site.repository, site.variant, enabled)
+    return decisions.local_subject(site, build_image(target, connect(target.variant.runs_on)), stage)
+
+
+def _named(subject: "Subject") -> str:
+    from imagegate.release.records import short
+
+    return subject.digest or f"{short(subject.image_id)}, whose push from this machine will sign that"
 
 
 def say_promoted(done: "Promotion", dry: bool) -> None:
@@ -153,15 +232,23 @@ def say_promoted(done: "Promotion", dry: bool) -> None:
 
     verb = "is already" if not done.changed else "would become" if dry else "is now"
     console.say(f"{done.reference} {verb} {short(done.digest)}", "green")
-    _say_waivers(done.grounds)
+    _say_decisions([*done.grounds, *done.dismissals])
 
 
-def _say_waivers(grounds: Sequence["Ground"]) -> None:
+def _say_decisions(grounds: Sequence["Ground"]) -> None:
     from imagegate import console
-    from imagegate.release.reasons import waiver_message
+    from imagegate.release.reasons import dismissal_message, waiver_message
 
-    for waiver in filter(None, (ground.waiver for ground in grounds)):
-        console.say(f"  {waiver_message(waiver)}", "yellow")
+    for ground in grounds:
+        if ground.waiver:
+            console.say(f"  {waiver_message(ground.waiver)}", "yellow")
+        if ground.dismissal:
+            console.say(f"  {dismissal_message(ground.dismissal)}", "yellow")
+
+
+def as_digest(text: str) -> str:
+    """The commands print a digest's start without its `sha256:`."""
+    return text if ":" in text else f"sha256:{text}"
 
 
 def _site(variant: str) -> "Site":
@@ -174,8 +261,8 @@ def _site(variant: str) -> "Site":
 
 def _image(tag: str, digest: str) -> str:
     from imagegate.errors import BadInput
-    from imagegate.reference import checked_digest, checked_tag
+    from imagegate.reference import checked_tag
 
     if bool(tag) == bool(digest):
         raise BadInput("name the image by either --tag or --digest", remedy="Give one of the two.")
-    return checked_tag(tag) if tag else checked_digest(digest)
+    return checked_tag(tag) if tag else as_digest(digest)

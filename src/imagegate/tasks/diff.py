@@ -55,4 +55,5 @@ def _furthest_channel(site: "Site") -> str:
 
 
 def _named(release: "Release") -> Fields:
-    return {"digest": release.digest, "tag": release.build.tag if release.build else None}
+    tag = release.build.tag if release.build else None
+    return {"digest": release.digest, "tag": tag, "caution": release.source_caution}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -129,8 +128,7 @@ def _dump(path: Path, wanted: str, codes: Sequence[Code], summaries: Sequence[Su
             details=[f"{summary.md5}  {summary.arch}  {summary.bytes} bytes" for _, summary in chosen],
             remedy=f"Name one by its md5 (--module={chosen[0][1].md5[:12]}), or as NAME@ARCH.",
         )
-    sys.stdout.buffer.writelines(chosen[0][0].pieces())
-    sys.stdout.buffer.flush()
+    console.say_bytes(chosen[0][0].pieces())
     return {}
 
 

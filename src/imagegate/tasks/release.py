@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from imagegate.tasks.channels import say_promoted
+from imagegate.tasks.channels import ALLOW_DIRTY, say_promoted
 from imagegate.tasks.command import ENABLE, VARIANT, Fields, command, listed, required
 
 if TYPE_CHECKING:
@@ -14,10 +14,17 @@ if TYPE_CHECKING:
 
 @command(
     example="invoke push --variant=cpu --tag=v1.2",
-    help={"variant": VARIANT, "tag": "The version tag. It never moves.", "enable": ENABLE},
+    help={
+        "variant": VARIANT,
+        "tag": "The version tag. It never moves.",
+        "enable": ENABLE,
+        "allow_dirty": ALLOW_DIRTY,
+    },
     repeated=["enable"],
 )
-def push(variant: str = "", tag: str = "", enable: Sequence[str] = (), dry: bool = False) -> Fields:
+def push(
+    variant: str = "", tag: str = "", enable: Sequence[str] = (), allow_dirty: bool = False, dry: bool = False
+) -> Fields:
     """Push the image, with this machine's results as signed evidence."""
     from imagegate import console
     from imagegate.config.repository import Repository
@@ -31,6 +38,7 @@ def push(variant: str = "", tag: str = "", enable: Sequence[str] = (), dry: bool
     target = Target.load(repository, repository.choose_variant(variant), listed(enable))
     site = Site(repository, target.name, pushes=True)
     pushing.checked_version_tag(site, required("tag", tag))
+    _require_commit(target, [], allow_dirty)
     if dry:
         return _plan(target, tag, [], "build")
     signer, engine = site.signer(None), connect(target.variant.runs_on)
@@ -51,6 +59,7 @@ def push(variant: str = "", tag: str = "", enable: Sequence[str] = (), dry: bool
         "to": "Promote through each channel up to this one. Default: only push.",
         "enable": ENABLE,
         "force": "Run stages again, even those that have passed.",
+        "allow_dirty": ALLOW_DIRTY,
     },
     repeated=["variant", "enable"],
 )
@@ -61,6 +70,7 @@ def release(
     to: str = "",
     enable: Sequence[str] = (),
     force: bool = False,
+    allow_dirty: bool = False,
     dry: bool = False,
 ) -> Fields:
     """Build, verify, push and promote."""
@@ -75,30 +85,47 @@ def release(
         raise BadInput("--all and --variant were both given", remedy="Keep one of the two.")
     road = repository.policy().road_to(to) if to else []
     if all or len(names) > 1:
-        given = {f"--tag={tag}": tag, f"--to={to}": to, "--force": force, "--dry": dry}
+        given = {
+            f"--tag={tag}": tag,
+            f"--to={to}": to,
+            "--force": force,
+            "--allow-dirty": allow_dirty,
+            "--dry": dry,
+        }
         return _release_several(repository, names, listed(enable), [flag for flag in given if given[flag]])
 
     target = Target.load(repository, repository.choose_variant("".join(names)), listed(enable))
     if tag:
         checked_version_tag(Site(repository, target.name), tag)
+    _require_commit(target, road, allow_dirty)
     if dry:
         return _plan(target, tag, road, "build and verify")
-    return _release_one(target, tag, road, force)
+    return _release_one(target, tag, road, force, allow_dirty)
 
 
-def _release_one(target: "Target", tag: str, road: Sequence[str], force: bool) -> Fields:
+def _require_commit(target: "Target", road: Sequence[str], allow_dirty: bool) -> None:
+    from imagegate.release.site import Site
+    from imagegate.release.uncommitted import refuse_uncommitted
+
+    if not allow_dirty and any(map(Site(target.repository, target.name).registry, (None, *road))):
+        refuse_uncommitted(target)
+
+
+def _release_one(target: "Target", tag: str, road: Sequence[str], force: bool, allow_dirty: bool) -> Fields:
     from imagegate import console
     from imagegate.errors import Refused
     from imagegate.release import pipeline
     from imagegate.release.push import Pushed
-    from imagegate.report.stages import print_stages, require_passes, stage_fields
+    from imagegate.report.stages import print_stages, stage_fields
 
-    checked = pipeline.build_and_verify(target, road, force)
+    checked = pipeline.build_and_verify(target, road, force, allow_dirty)
     fields: dict[str, object] = {"variant": target.name, "stages": stage_fields(checked.stages)}
     if checked.stages:
         print_stages(checked.stages)
-    if checked.has_failed:
-        require_passes(checked.stages, target.flags, fields)
+    if checked.failures:
+        raise Refused(
+            f"{len(checked.failures)} of {len(checked.stages)} stages failed", checked.failures, fields=fields
+        )
     channels: dict[str, str] = {}
     try:
         for step in pipeline.publish(checked, tag or None):

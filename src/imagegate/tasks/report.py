@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from imagegate.tasks.channels import as_digest
 from imagegate.tasks.command import VARIANT, Fields, command, listed
 
 if TYPE_CHECKING:
@@ -41,7 +42,6 @@ def report(
     from imagegate.config.text import shown
     from imagegate.errors import BadInput
     from imagegate.host import storage
-    from imagegate.reference import checked_digest
     from imagegate.report.junit import render_junit
     from imagegate.report.markdown import render_markdown
     from imagegate.report.page import render_page
@@ -65,7 +65,7 @@ def report(
     if local:
         overview = _local(repository, name, listed(enable))
     else:
-        overview = _pushed(repository, name, checked_digest(digest) if digest else tag)
+        overview = _pushed(repository, name, as_digest(digest) if digest else tag)
     texts = {
         "html": render_page(overview),
         "junit": render_junit(overview),

@@ -23,7 +23,7 @@ def status(variant: str = "", channel: str = "") -> Fields:
         console.say(f"\n{entry.reference}", "bold")
         passes: dict[str, list[str]] = {}
         for ground in entry.release.evidence if entry.release else ():
-            if ground.waiver is None:
+            if ground.waiver is None and ground.stage not in entry.failed:
                 passes.setdefault(ground.key, []).append(ground.stage)
         for key, stages in passes.items():
             console.say(f"  passed {', '.join(stages)} (key {key})")
@@ -34,7 +34,7 @@ def status(variant: str = "", channel: str = "") -> Fields:
 
 @command(example="invoke history --variant=cpu --channel=stable", help=_HELP)
 def history(variant: str = "", channel: str = "") -> Fields:
-    """List promotions, rollbacks, rejections and waivers, newest first."""
+    """List promotions, rollbacks, rejections, waivers and dismissals, newest first."""
     from imagegate import console
     from imagegate.release import status
     from imagegate.release.records import short, shown_time
@@ -76,7 +76,11 @@ def _status_row(entry: "ChannelStatus") -> list[str]:
 
     marks = {
         "rejected": entry.rejections,
+        "failed": entry.failed,
         "waived": entry.waivers,
+        "dismissed": entry.dismissals,
+        "dirty": entry.dirty,
+        "outside git": entry.outside_git,
         "stand-in": entry.stand_in,
         "diagnostic": entry.diagnostic,
     }

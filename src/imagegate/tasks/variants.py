@@ -12,8 +12,8 @@ def variants(changed_since: str = "") -> Fields:
     from imagegate import console
     from imagegate.adopt import affected
     from imagegate.config.repository import Repository
+    from imagegate.host import git
     from imagegate.image.target import base_text
-    from imagegate.release import git
 
     repository = Repository.find()
     changed = git.changed_files(repository.root, changed_since) if changed_since else None

@@ -30,6 +30,8 @@ def verify(
     from imagegate.engine.connect import connect
     from imagegate.image.build import build_image
     from imagegate.image.target import Target
+    from imagegate.release.local_image import known_here
+    from imagegate.release.reasons import failure_reason
     from imagegate.report.stages import print_stages, require_passes, stage_fields
     from imagegate.verify import runner
     from imagegate.verify.definition import definitions
@@ -55,6 +57,12 @@ def verify(
         built = build_image(target, engine)
         runs = runner.verify(target, engine, runner.Candidate.of(built), listed(stage), force)
         name, flags = str(built.reference), target.flags
+        passed = {run.evidence.stage for run in runs if run.evidence.result == "passed"}
+        for status in known_here(built).stages:
+            if status.is_standing and status.stage in passed:
+                console.warn(
+                    f"no pass undoes an earlier failure of this image.\n{failure_reason(status, flags)}"
+                )
     print_stages(runs)
     fields: dict[str, object] = {"variant": target.name, "image": name, "stages": stage_fields(runs)}
     require_passes(runs, flags, fields)

@@ -12,10 +12,10 @@ from imagegate.image.target import Target
 from imagegate.kernels.plan import definition_hash as kernels_hash
 
 
-def definitions(target: Target) -> dict[str, str]:
-    """Needs the release repository alone: no engine and no image."""
+def definitions(target: Target, version: int | None = None) -> dict[str, str]:
+    """Returns each stage's hash, as of today's version of its check or of `version`. It needs no engine."""
     check_proofs(target)
-    return {stage.name: _definition(target, stage) for stage in target.stages}
+    return {stage.name: _definition(target, stage, version or stage.version) for stage in target.stages}
 
 
 def stage_files(target: Target, stage: BaseStage) -> dict[str, bytes]:
@@ -31,7 +31,7 @@ def stage_files(target: Target, stage: BaseStage) -> dict[str, bytes]:
     return files
 
 
-def _definition(target: Target, stage: BaseStage) -> str:
+def _definition(target: Target, stage: BaseStage, version: int) -> str:
     variant, pins = target.variant, target.pins
     # Python reads either line end alike, so a checkout with CRLF must not void another machine's evidence.
     files = {
@@ -41,11 +41,14 @@ def _definition(target: Target, stage: BaseStage) -> str:
     parts: dict[str, object] = {
         # Where it runs is no part of what it checks.
         "settings": structs.replace(stage, runs_on=None),
-        "version": stage.version,
+        "version": version,
         "python": variant.python,
         "files": files,
         "proves": proved_overlays(target, stage),
     }
+    proved = proved_overlays(target, stage)
+    if by_files := [o.name for o in target.overlays if o.name in proved and o.definition.proves == "files"]:
+        parts["proves_files"] = by_files
     if stage.needs and variant.device:
         parts["gpus"] = variant.device.count_with
     if isinstance(stage, FilesStage):

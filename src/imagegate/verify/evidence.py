@@ -1,5 +1,7 @@
 """What a stage found, and the record of it that is stored, signed and judged by the gate."""
 
+import re
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Literal
 
@@ -9,6 +11,9 @@ Result = Literal["passed", "failed", "not-run"]
 
 # The end of a log is kept, since that is where a failure shows.
 LONGEST_LOG = 16_000
+# The unit of a speed is a time, or so much in a time, or a time for each of something.
+_TIME = r"(ns|us|µs|ms|s|sec|seconds?|min|minutes?)"
+_SPEED_UNIT = re.compile(rf"(.*(/|per ))?{_TIME}|{_TIME}(/| per ).+")
 
 
 class Measurement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -30,6 +35,14 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
         bounds = {"at least": self.min, "at most": self.max}
         limits = ", ".join(f"{words} {bound:.3g}" for words, bound in bounds.items() if bound is not None)
         return f"{self.name} = {value}{self.unit and ' '}{self.unit}" + (f" ({limits})" if limits else "")
+
+
+def missed_speed(measurements: Iterable[Measurement]) -> bool:
+    """Returns whether limits were missed, and all of them on speeds, which a busy machine can miss once."""
+    missed = [measurement for measurement in measurements if not measurement.within_limits]
+    return bool(missed) and all(
+        _SPEED_UNIT.fullmatch(m.unit) and not isinstance(m.value, str) for m in missed
+    )
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
@@ -89,6 +102,10 @@ class Evidence(msgspec.Struct, frozen=True, kw_only=True):
     summary: str
     measurements: tuple[Measurement, ...] = ()
     device: str = "cpu"
+    # As `linux/amd64`. It tells the platforms of an index apart where the engine knows them by one ID.
+    platform: str = ""
+    # The stage's results and dismissals that the registry had when this ran, which order them without a clock.
+    follows: tuple[str, ...] = ()
     finished: datetime
     seconds: float
     log: str = ""

@@ -10,7 +10,7 @@ from imagegate.config.stages import BaseStage
 from imagegate.engine.containers import Finished
 from imagegate.errors import Unavailable
 from imagegate.image.probing import ProbeRun
-from imagegate.verify.evidence import Finding, Measurement
+from imagegate.verify.evidence import Finding, Measurement, missed_speed
 
 # Why a container did not start, where that is the image's doing and not the engine's.
 _IMAGE_AT_FAULT = (
@@ -73,14 +73,15 @@ def judge_answer(reported: object, log: str) -> Finding:
         return Finding(result="failed", summary=summary, log=log, conclusive=False)
     beyond = [str(measurement) for measurement in measurements if not measurement.within_limits]
     problems = [*answer.problems, *beyond]
+    is_only_slow = not answer.problems and missed_speed(measurements)
     return Finding(
         result="failed" if problems else "passed",
         summary=_encodable("\n".join(problems) or answer.summary),
         measurements=measurements,
         log=log,
         outputs=outputs,
-        conclusive=answer.conclusive or not problems,
-        proof=answer.proof,
+        conclusive=(answer.conclusive and not is_only_slow) or not problems,
+        proof=answer.conclusive if is_only_slow and answer.proof is None else answer.proof,
     )
 
 

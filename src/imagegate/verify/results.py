@@ -1,10 +1,11 @@
-"""This machine's results: the newest for each image and stage, kept until `push` signs them."""
+"""This machine's results: the newest for each image and stage, and every conclusive failure."""
 
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
+from imagegate.errors import BadInput
 from imagegate.hashing import fingerprint
 from imagegate.host import storage
 from imagegate.verify.evidence import Evidence, Finding
@@ -13,8 +14,11 @@ T = TypeVar("T")
 
 
 def stored(image_id: str) -> list[Evidence]:
-    found = (_read(path, Evidence) for path in sorted(_folder(image_id).glob("*/*.json")))
-    return [evidence for evidence in found if evidence and evidence.image == image_id]
+    """Returns the newest result of each stage, and the conclusive failures before it."""
+    newest = (_read(path, Evidence) for path in sorted(_folder(image_id).glob("*/*.json")))
+    found = [_read_failure(path) for path in sorted(_folder(image_id).glob("*/failures/*.json"))]
+    found += [evidence for evidence in newest if evidence and evidence not in found]
+    return [evidence for evidence in found if evidence.image == image_id]
 
 
 def newest(image_id: str, variant: str, stage: str) -> Evidence | None:
@@ -23,6 +27,11 @@ def newest(image_id: str, variant: str, stage: str) -> Evidence | None:
 
 def record(evidence: Evidence) -> None:
     """A stage that could not run here does not erase the verdict that it got elsewhere or earlier."""
+    if evidence.result == "failed" and evidence.conclusive:
+        # First, and under a name of its own: no later pass replaces it.
+        name = f"{evidence.stage}-{fingerprint(evidence)[:16]}.json"
+        path = _folder(evidence.image) / evidence.variant / "failures" / name
+        storage.write_atomically(path, msgspec.json.encode(evidence))
     earlier = newest(evidence.image, evidence.variant, evidence.stage)
     same_check = earlier and (earlier.definition, earlier.pins) == (evidence.definition, evidence.pins)
     if evidence.result != "not-run" or not same_check:
@@ -56,6 +65,16 @@ def _duration_path(variant: str, stage: str) -> Path:
 
 def _control_path(image_id: str, definition: str, device: str) -> Path:
     return _folder(image_id) / f"control-{fingerprint(definition, device)}.json"
+
+
+def _read_failure(path: Path) -> Evidence:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Evidence)
+    except msgspec.DecodeError as error:
+        raise BadInput(
+            f"{path} records a failure, and cannot be read: {error}",
+            remedy="Restore the file. Or remove it, and run that stage again with --force.",
+        ) from error
 
 
 def _read(path: Path, schema: type[T]) -> T | None:

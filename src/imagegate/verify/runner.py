@@ -14,7 +14,7 @@ from functools import cache
 from msgspec.structs import replace
 
 from imagegate import console
-from imagegate.config.stages import BaseStage, HostStage, ServiceStage
+from imagegate.config.stages import BaseStage, HostStage
 from imagegate.engine import transfer
 from imagegate.engine.client import Engine, Image
 from imagegate.engine.connect import connect, stop_containers
@@ -24,16 +24,15 @@ from imagegate.errors import BadInput, Unavailable, suggest
 from imagegate.hashing import fingerprint
 from imagegate.image.build import Built
 from imagegate.image.controls import build_controls
-from imagegate.image.inputs import inputs_of, is_built_from
+from imagegate.image.inputs import Inputs, inputs_of, is_built_from
 from imagegate.image.labels import BuildLabels
 from imagegate.image.proofs import UNPATCHED, controls_of, proof_controls
 from imagegate.image.target import Target
 from imagegate.verify import results
-from imagegate.verify.checks.service import missed_speed
 from imagegate.verify.comparison import compare
 from imagegate.verify.definition import definitions
 from imagegate.verify.devices import Offer, find_gpus
-from imagegate.verify.evidence import LONGEST_LOG, BaseRecord, Evidence, Finding
+from imagegate.verify.evidence import LONGEST_LOG, BaseRecord, Evidence, Finding, missed_speed
 from imagegate.verify.findings import with_read_only_advice
 from imagegate.verify.masking import masked
 from imagegate.verify.mounts import mounted_files, reuse_key
@@ -53,8 +52,10 @@ class Candidate:
     # The controls with these keys. Called only if a stage that needs them has to run.
     controls: Callable[[Collection[str]], Mapping[str, Image]]
     base: Callable[[], BaseRecord | None] = lambda: None
-    # The hashes of the inputs that git ignores, as the image's push recorded them.
-    ignored_inputs: Mapping[str, str] = field(default_factory=dict)
+    # The tree's inputs, where they take more to work out than `inputs_of`.
+    inputs: Inputs | None = None
+    # For each stage, what the registry has of it: see `Evidence.follows`.
+    follows: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, built: Built) -> "Candidate":
@@ -134,7 +135,7 @@ class _Verification:
         self.reusable = reusable
         self.definitions = definitions(target)
         self.pins_hash = target.pins.build_hash(target.enabled)
-        self.inputs = inputs_of(target, candidate.ignored_inputs)
+        self.inputs = candidate.inputs or inputs_of(target)
         # A failure under other inputs than the image's own says nothing against the image.
         self.is_own_image = is_built_from(BuildLabels.read(candidate.image.labels), self.inputs)
         self._gpus = cache(self._find_gpus)
@@ -270,7 +271,7 @@ class _Verification:
         """A speed limit that is missed in a second run is no longer the machine's bad moment."""
         check = (self.target.name, self.definitions[stage.name], setting.mounted, setting.offer.description)
         return (
-            isinstance(stage, ServiceStage)
+            not finding.conclusive
             and missed_speed(finding.measurements)
             and any(
                 (each.variant, each.definition, each.mounted, each.device) == check
@@ -306,6 +307,8 @@ class _Verification:
             + (" ... (cut)" if finding.summary[_LONGEST_SUMMARY:] else ""),
             measurements=finding.measurements,
             device=setting.offer.description if setting.offer.gpus else "none",
+            platform=f"linux/{self.candidate.image.architecture}",
+            follows=self.candidate.follows.get(stage.name, ()),
             finished=datetime.now(timezone.utc),
             seconds=round(seconds, 2),
             log=finding.log[-LONGEST_LOG:],

@@ -102,6 +102,7 @@ def test_a_stage_that_fails_stops_a_release_and_reaches_an_image_that_had_passed
     assert mini.run("release", "--to=dev", "--json", status=4).reasons == {("failed", "scan")}
     assert remote.tags() == []
     mini.write({"clean": ""})
+    mini.run("dismiss", "--stage=scan", "--reason=the scanner was not set up")
     mini.run("release", "--tag=v1", "--to=dev")
     (mini.root / "clean").unlink()
     mini.run("release", "--tag=v1", "--force", status=4)

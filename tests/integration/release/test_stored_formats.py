@@ -8,6 +8,7 @@ import pytest
 from imagegate.registry.manifests import Manifest
 from imagegate.release import reading
 from imagegate.release.keys import read_keyring
+from imagegate.verify.definition import definitions
 from tests.support.workspace import PROJECT
 
 FIXTURES = PROJECT / "tests" / "formats" / "registry"
@@ -42,7 +43,18 @@ def test_records_of_format_1_are_read_trusted_and_acted_on(heir):
         ("waiver", None, "known, and harmless", "trusted"),
     ]
     assert (heir.status("dev")["state"], heir.status("dev")["tag"]) == ("released", "v2")
-    # No stage is required, since a later version of a check rightly voids its evidence.
-    heir.configure({"dev": {"requires": []}})
     assert heir.refusal("v3", "dev").reasons == {("rejected", None), ("withdrawn", None)}
-    assert heir.run("rollback", "--channel=dev", "--json").json["tag"] == "v1"
+    assert heir.run("rollback", "--channel=dev", f"--digest={heir.holds('v1')}", "--json").json["tag"] == "v1"
+
+
+def test_only_an_image_of_the_first_release_is_promoted_on_the_checks_as_they_were_then(heir):
+    assert heir.promote("v2", "stable").json["digest"] == heir.holds("v2")
+    image = heir.push("v4", verified=False)
+    heir.attest(image, "files", definition=definitions(heir.target(), 1)["files"])
+    assert heir.refusal("v4", "dev").reasons == {("stale", "files")}
+
+
+def test_a_failure_by_a_newer_version_of_a_check_bars_a_rollback_to_a_promotion_of_the_first_release(heir):
+    heir.attest(heir.client().manifest("v1"), "files", result="failed")
+    refusal = heir.run("rollback", "--channel=dev", f"--digest={heir.holds('v1')}", "--json", status=4)
+    assert refusal.reasons == {("failed", "files")}

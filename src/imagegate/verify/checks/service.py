@@ -1,7 +1,6 @@
 """`check: service`."""
 
 import signal
-from collections.abc import Iterable
 from dataclasses import replace
 
 from msgspec import structs
@@ -10,9 +9,8 @@ from imagegate.config.stages import ServiceStage
 from imagegate.engine import containers
 from imagegate.engine.containers import HOST_ADDRESS, Container, Finished, Job
 from imagegate.image.probing import run_probe
-from imagegate.verify.evidence import Finding, Measurement
+from imagegate.verify.evidence import Finding, missed_speed
 from imagegate.verify.findings import abnormal_end, judge
-from imagegate.verify.probes.service import THROUGHPUT
 from imagegate.verify.subject import PROBES, Subject
 
 # So that the client can still say what it was waiting for when the stage's time ran out.
@@ -28,11 +26,6 @@ def run(stage: ServiceStage, subject: Subject) -> Finding:
         if finding.result == "passed" or missed_speed(finding.measurements):
             finding = _with_stop(finding, _stop(stage, server))
         return structs.replace(finding, log=server.log() + finding.log)
-
-
-def missed_speed(measurements: Iterable[Measurement]) -> bool:
-    """Returns whether a service stage's measurements show a throughput below `min_requests_per_second`."""
-    return any(each.name == THROUGHPUT and not each.within_limits for each in measurements)
 
 
 def _exercise(stage: ServiceStage, subject: Subject, server: Container) -> Finding:

@@ -7,16 +7,23 @@ import re
 import socket
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 from datetime import datetime, timezone
 from pathlib import Path
 
-from imagegate.errors import BadInput
+from imagegate.errors import BadInput, Unavailable
 from imagegate.host import process
-from imagegate.release.records import Commit
 
 
-def _ask(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) -> str | None:
+@dataclass(frozen=True)
+class Head:
+    commit: str
+    time: datetime
+    remote: str
+
+
+def _ask(folder: Path, *arguments: str, env: Mapping[str, str] | None = None, given: str = "") -> str | None:
     """Standard output alone and whole, which `process.run` does not give. None if git fails or is absent."""
     if (program := process.find_program("git")) is None:
         return None
@@ -24,7 +31,7 @@ def _ask(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) ->
         [program, "--no-optional-locks", *arguments],
         cwd=folder,
         env={**os.environ, **(env or {})},
-        stdin=subprocess.DEVNULL,
+        input=os.fsencode(given),
         capture_output=True,
         check=False,
     )
@@ -52,18 +59,46 @@ def changed_files(root: Path, revision: str) -> list[str]:
     return sorted(set(filter(None, (tracked + new).split("\0"))))
 
 
-def current_commit(root: Path) -> Commit | None:
+def head(root: Path) -> Head | None:
+    """Returns the commit that is checked out, or None if there is none."""
     described = _ask(root, "log", "-1", "--no-show-signature", "--format=%H %ct") or ""
-    if not (head := re.search(r"^([0-9a-f]{40,64}) ([0-9]+)$", described, re.MULTILINE)):
+    if not (found := re.search(r"^([0-9a-f]{40,64}) ([0-9]+)$", described, re.MULTILINE)):
         return None
     remote = _ask(root, "config", "remote.origin.url") or ""
-    return Commit(
-        id=head[1],
-        dirty=_ask(root, "status", "--porcelain", "--untracked-files=normal", "--", ".") != "",
-        time=datetime.fromtimestamp(int(head[2]), timezone.utc),
-        # CI systems put their token into the remote's URL.
-        remote=re.sub(r"(?<=://)[^/]*@|\?.*", "", remote),
-    )
+    # CI systems put their token into the remote's URL.
+    remote = re.sub(r"(?<=://)[^/]*@|\?.*", "", remote)
+    return Head(found[1], datetime.fromtimestamp(int(found[2]), timezone.utc), remote)
+
+
+def is_in_git(root: Path) -> bool:
+    """Returns whether the folder lies in a work tree, even one that git refuses to read."""
+    return any((folder / ".git").exists() for folder in (root, *root.parents))
+
+
+def uncommitted(root: Path) -> list[str]:
+    """Returns the tracked and unignored files under `root` that differ from the commit. Outside git there are none."""
+    if not is_in_git(root):
+        return []
+    flags = ("--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=none")
+    listed, prefix = _ask(root, "status", *flags, "--", "."), _ask(root, "rev-parse", "--show-prefix")
+    if listed is None or prefix is None:
+        raise Unavailable(
+            f"git cannot say whether {root} has uncommitted changes",
+            remedy="Install git, or run `git status` there, which says why. In a container, it may ask for "
+            "`git config --global --add safe.directory FOLDER`.",
+        )
+    return sorted({entry[3:].removeprefix(prefix).rstrip("/") for entry in listed.split("\0") if entry})
+
+
+def is_committed(root: Path, name: str) -> bool:
+    """Returns whether the commit that is checked out has a file of this name under `root`."""
+    return _ask(root, "cat-file", "-e", f"HEAD:./{name}") is not None
+
+
+def ignored(root: Path, names: Collection[str]) -> set[str]:
+    """Returns those of these paths that git ignores."""
+    listed = _ask(root, "check-ignore", "-z", "--stdin", given="\0".join(names)) if names else None
+    return set(filter(None, (listed or "").split("\0")))
 
 
 def actor(root: Path) -> str:
@@ -79,8 +114,8 @@ def actor(root: Path) -> str:
 def could_commit(path: Path) -> bool:
     """Whether `git add` of the folders above it would take this file."""
     folder = next(parent for parent in path.absolute().parents if parent.is_dir())
-    is_in_git = _ask(folder, "rev-parse", "--is-inside-work-tree") == "true"
-    return is_in_git and _ask(folder, "check-ignore", "--quiet", "--", str(path.absolute())) is None
+    is_inside = _ask(folder, "rev-parse", "--is-inside-work-tree") == "true"
+    return is_inside and _ask(folder, "check-ignore", "--quiet", "--", str(path.absolute())) is None
 
 
 @contextlib.contextmanager
