@@ -5,8 +5,9 @@ import subprocess
 
 import pytest
 
+from imagegate.errors import BadInput
 from imagegate.image.dockerfile_parser import parse
-from imagegate.image.strict_shell import strict
+from imagegate.image.strict_shell import refusal, strict
 
 SHELLS = [["/bin/sh", "-c"], ["/bin/bash", "-c"], ["/bin/sh", "-uc"]]
 STEPS = [
@@ -78,3 +79,14 @@ def test_each_stage_is_strict_under_its_own_shell():
         'SHELL ["conda", "run", "-n", "serve", "/bin/bash", "-c"]\nRUN a; b\n'
     )
     assert strict(parse(text)).text == text.replace("RUN ", "RUN set -o errexit; ")
+
+
+def test_a_heredoc_that_podman_names_by_its_marker_is_shown():
+    built = strict(parse("FROM a\nRUN <<EOF\n./patch.sh\nmake\nEOF\nRUN false\n"))
+
+    def refusal_of(step):
+        line = f'Error: building at STEP "RUN {step.arguments}": while running runtime: exit status 1'
+        return refusal(BadInput("building v failed", details=[line]), built, "image.yaml")
+
+    assert "./patch.sh\n  make" in str(refusal_of(built.instructions[1]))
+    assert refusal_of(built.instructions[2]) is None

@@ -7,6 +7,7 @@ from imagegate.hashing import fingerprint
 from imagegate.host import storage
 from imagegate.image import strict_shell
 from imagegate.image.context import Context
+from imagegate.image.dockerfile_parser import parse
 from imagegate.image.names import local_name
 from imagegate.image.target import Target
 from imagegate.reference import Reference
@@ -45,7 +46,8 @@ def build_afresh(
         try:
             image = builder.build(engine, folder, lambda built: name_of(target, built, role), title, options)
         except BadInput as error:
-            if not variant.lenient_shell and (refusal := strict_shell.refusal(error, target.described_in)):
+            refusal = strict_shell.refusal(error, parse(context.dockerfile), target.described_in)
+            if refusal and not variant.lenient_shell:
                 raise refusal from error
             raise
     if image.layers[: len(base.layers)] != base.layers:

@@ -22,6 +22,7 @@ _WITH_PIPEFAIL = (
     "; if (set -o pipefail) 2>/dev/null; then set -o pipefail; elif command -v bash >/dev/null; "
     f'then exec {_BASH} -$-c "$imagegate_step" "$0" "$@"; fi; eval "$imagegate_step"'
 )
+_MARKER = "STRICT_STEP_"
 _PIPE = re.compile(r"(?<!\|)\|(?!\|)")
 # A shell that the step starts on text of the Dockerfile's: `bash -c '...'`, `sh <<EOF`.
 _INNER_SHELL = re.compile(
@@ -36,14 +37,17 @@ def strict(dockerfile: Dockerfile) -> Dockerfile:
     return dockerfile.with_replaced([new for old, new in _steps(dockerfile) if new != old])
 
 
-def refusal(error: ImagegateError, described_in: str) -> Refused | None:
+def refusal(error: ImagegateError, built: Dockerfile, described_in: str) -> Refused | None:
     """Returns a failed build's error with its ways out, if what failed is a step that `strict` rewrote."""
-    output = "\n".join(error.details).replace(_WITH_PIPEFAIL, "")
+    output = "\n".join(error.details)
     *before, step = _FAILED_STEP.split(output)
-    # The start of a long heredoc may be cut off, and one with a #! line is named by its file.
-    rewritten = not before or _ERREXIT in step or "/dev/pipes/" in step
-    if not (rewritten and re.search(r"exit (code:|status) \d+", step)):
+    # Podman names a heredoc by its marker alone, and so does BuildKit if it has a #! line.
+    markers = re.findall(rf"{_MARKER}\w+", step)
+    scripts = [doc.content for each in built.instructions for doc in each.heredocs if doc.name in markers]
+    # With nothing before it, the start of a long heredoc was cut off.
+    if not ((scripts or _ERREXIT in step or not before) and re.search(r"exit (code:|status) \d+", step)):
         return None
+    output = "\n".join([output, *scripts]).replace(_WITH_PIPEFAIL, "")
     return Refused(
         f"{error.problem}: a command in a shell step failed",
         [Reason("step-failed", None, output.replace(_ERREXIT, "").replace("imagegate_step=", ""))],
@@ -96,7 +100,7 @@ def _strict_step(step: Instruction, has_shell: bool) -> Instruction:
 
 
 def _as_heredoc(step: Instruction, script: str) -> Instruction:
-    name = "STEP"
+    name = f"{_MARKER}{step.lines.start + 1}"
     while name in script:
         name += "_"
     return replace(
