@@ -17,6 +17,7 @@ FORMS = {
     "in a heredoc": f"FROM vendor/llm:1\n{COPY}RUN python3 <<EOF\nfrom other\nCOPY gone /\nEOF\n",
     "in two heredocs": f"FROM vendor/llm:1\nCOPY <<-'A' <<\"B-B\" /x/\n\tFROM a\n\tA\nFROM b\nB-B\n{COPY}",
     "no heredoc": f'FROM vendor/llm:1\nRUN echo "a <<NO" $((1<<2)) <<<x\n{COPY}',
+    "an open quote": f"FROM vendor/llm:1\nRUN true # <<NO, it's a comment\n{COPY}",
     "several names": f"ARG A=vendor B='llm' \\\n  C D=\"${{C:-1}}\"\nFROM $A/${{B}}:${{D}}${{C:+-x}}\n{COPY}",
     "json": 'FROM vendor/llm:1\nCOPY --chown=1:1 [ "notes.txt",\\\n "/a b/" ]\n',
     "escape": f"# syntax=docker/dockerfile:1\n#Escape = `\nFROM `\n vendor/llm:1\nWORKDIR /a\\\n{COPY}",

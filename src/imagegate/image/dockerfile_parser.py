@@ -127,7 +127,7 @@ def expand(word: str, escape: str, values: Mapping[str, str] | None = None) -> s
 
 def _words(text: str, escape: str) -> list[str]:
     mark = re.escape(escape)
-    return re.findall(rf"""(?:{mark}.|'[^']*'|"(?:{mark}.|[^"{mark}])*"|\S)+""", text)
+    return re.findall(rf"""(?:{mark}.|'[^']*'?|"(?:{mark}.|[^"{mark}])*"?|\S)+""", text)
 
 
 def _instructions(lines: list[str], escape: str) -> Iterator[Instruction]:
@@ -164,8 +164,10 @@ def _with_heredocs(instruction: Instruction, following: Iterator[tuple[int, str]
     if not {instruction.keyword, *keyword} & {"RUN", "COPY", "ADD"} or instruction.argv is not None:
         return instruction
     heredocs, end = [], instruction.lines.stop
-    # The words are a shell's, whatever the Dockerfile's own escape character is.
-    for opening in filter(None, map(_HEREDOC.fullmatch, _words(instruction.arguments, BACKSLASH))):
+    # The words are a shell's, whatever the Dockerfile's own escape character is. A quote that is left open
+    # takes in the last word, and BuildKit then sees no heredoc.
+    *words, last = _words(f"{instruction.arguments} end", BACKSLASH)
+    for opening in filter(None, map(_HEREDOC.fullmatch, words if last == "end" else ())):
         name, strips_tabs, content = expand(opening[2], BACKSLASH), bool(opening[1]), []
         for number, line in following:
             end = number + 1
