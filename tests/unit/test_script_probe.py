@@ -179,6 +179,7 @@ def test_fault_32_a_script_that_checks_nothing(run, script, why):
     "script",
     [
         "import zlib",
+        "fits = b'x' * 1000",
         f"{PASSING}if __name__ == '__main__':\n    test_it()\n",
         f"{PASSING}for name in list(globals()):\n    name.startswith('test_') and globals()[name]()\n",
         "import unittest\nclass T(unittest.TestCase):\n    def test_it(self): pass\nunittest.main()\n",

@@ -67,9 +67,9 @@ def _is_filler(node: ast.stmt) -> bool:
 def _may_fail(node: ast.AST) -> bool:
     if isinstance(node, ast.Import):
         return any(alias.name not in _TEST_LIBRARIES for alias in node.names)
-    return isinstance(node, ast.Call) or (
-        isinstance(node, ast.ImportFrom) and node.module not in _TEST_LIBRARIES
-    )
+    if isinstance(node, ast.ImportFrom):
+        return node.module not in _TEST_LIBRARIES
+    return isinstance(node, ast.Call | ast.BinOp | ast.Subscript)
 
 
 def _reached(running: list[ast.AST], defined: Mapping[str, ast.AST]) -> set[str]:
