@@ -52,6 +52,7 @@ def controls_of(target: Target, stage: BaseStage) -> tuple[str, ...]:
 def _keeps_new_files(target: Target, name: str) -> bool:
     """A script that imports the overlay's helper would fail without it, whatever the overlay's edits do."""
     pinned = (file for pin in target.pins.overlays if pin.name == name for file in pin.files)
-    is_new = {file.before is None for file in pinned if file.before != file.after}
+    changed = (file for file in pinned if file.before != file.after or file.executable is not None)
+    is_new = {file.before is None for file in changed}
     proves = next(overlay.definition.proves for overlay in target.overlays if overlay.name == name)
     return proves == "edits" and is_new == {True, False}
