@@ -115,6 +115,14 @@ def test_fault_41_a_private_key_in_a_kit_stops_pin_and_the_rest_of_the_kit_arriv
     assert found[f"{SITE}/demo/__init__.py"] == ["-rwxr-xr-x", 0, ""]
 
 
+def test_fault_41_a_removal_under_the_wrong_prefix_stops_pin(slim, tmp_path):
+    trees = write(tmp_path / "trees", {"old/demo/gone.py": b"x = 1\n", "old/demo/a": b"", "new/demo/a": b""})
+    add(slim, "{id: up, diff: up.diff}", {"up.diff": run(trees, "diff", "-ruN", "old", "new", check=False)})
+    assert "new/demo/gone.py: the image's Python finds no package 'new'" in slim.run("pin", status=3).stderr
+    slim.edit(FIX, "up.diff", "up.diff, strip: 1")
+    slim.run("pin")
+
+
 def test_fault_50_a_git_lfs_pointer_stops_pin_and_builds(slim):
     add(slim, "{id: table, file: demo/table.bin, copy: table.bin}", {"table.bin": b"\0real"})
     ships(slim)

@@ -257,6 +257,15 @@ def test_a_diff_does_not_fit_another_base(commits, base, message, tmp_path):
     assert message in "\n".join(failure_details([try_overlay(source, START | base)]))
 
 
+@pytest.mark.parametrize("name", ["added.py", "new.py"], ids=["first", "last"])
+def test_a_remark_of_gnu_diff_in_another_language_is_named(name, tmp_path):
+    write(tmp_path / "a", START)
+    write(tmp_path / "b", {**START, "demo/core.py": EDITED, f"demo/{name}": b"x = 1\n"})
+    made = run(tmp_path, "diff", "-ru", "a", "b", check=False).replace(b"Only in", b"Nur in")
+    with pytest.raises(BadInput, match=f"is not in the diff: Nur in b/demo: {name}"):
+        with_diff(made)
+
+
 def test_a_changed_mode_is_pinned():
     def with_mode(old, new):
         return with_diff(f"diff --git a/demo/tool b/demo/tool\nold mode {old}\nnew mode {new}\n".encode())

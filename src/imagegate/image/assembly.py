@@ -170,6 +170,7 @@ class Assembly:
             target.overlays, self.originals, on=on, pins=pins, variant=target.name, remember=True
         )
         placement.check_targets(patched.files, self.located)
+        placement.check_removals(target.overlays, self.located)
         placement.check_folders(self._folders(patched))
         links.check_shared_folders([p for p in patched.files if p not in self._followed], self.located)
         return patched

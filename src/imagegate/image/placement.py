@@ -3,7 +3,7 @@
 import json
 import posixpath
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from imagegate.errors import Drift
@@ -14,7 +14,9 @@ from imagegate.image.archive import Member, archive, size_of
 from imagegate.image.context import File
 from imagegate.image.survey import Located, Place
 from imagegate.overlay.contents import with_execute_bits
+from imagegate.overlay.source import OverlaySource
 from imagegate.overlay.stack import Patched
+from imagegate.overlay.unified_diff import NO_FILE
 
 FOLDER = "imagegate-files"
 _REMOVE = "import os, sys; [os.remove(path) for path in sys.argv[1:] if os.path.lexists(path)]"
@@ -56,6 +58,26 @@ def check_targets(changes: Mapping[str, Data | None], located: Mapping[str, Loca
             "files have no place in the image",
             details=problems,
             remedy="Correct the edit's `file`, or the variant's `python` and `env`. A new package needs __init__.py.",
+        )
+
+
+def check_removals(overlays: Iterable[OverlaySource], located: Mapping[str, Located]) -> None:
+    """A file that a diff removes from a package which the image lacks would pass for one that is gone already."""
+    steps = [step for overlay in overlays for step in overlay.steps]
+    brought = {step.path.split("/")[0] for step in steps if step.content or (step.diff and step.diff.creates)}
+    astray = [
+        f"{step.path}: the image's Python finds no package '{package}'"
+        for step in steps
+        if step.diff
+        and step.diff.patches[-1].new == NO_FILE
+        and not (step.edit.optional or step.edit.may_lack)
+        if (package := step.path.split("/")[0]) not in brought and not located[step.path].has_package
+    ]
+    if astray:
+        raise Drift(
+            "a diff removes files that have no place in the image",
+            details=astray,
+            remedy="Set the edit's `strip` to the number of folders before the package, or say `may_lack: all`.",
         )
 
 

@@ -50,6 +50,7 @@ _REFUSED = {
     re.compile(r"Cannot display: file marked as a binary type\."): "the file's content is not in the diff",
 }
 _ORPHAN = re.compile(r"GIT binary patch|(?:rename|copy) from |(?:old|new|new file|deleted file) mode \d|@@ ")
+_RECURSIVE = re.compile(r"(?m)^diff -[^\n/]*? ([^\s/]+)/\S* ([^\s/]+)/\S*$")
 _STRAY = "this line belongs to no hunk: a header or a line count is wrong"
 
 
@@ -76,6 +77,9 @@ class _Parser:
         self._lines = text.removesuffix("\n").split("\n")
         # How many lines have been read, which is also the number of the last one.
         self._read = 0
+        # The two folders that GNU diff compared.
+        compared = _RECURSIVE.search(text)
+        self._folders = compared.groups() if compared and not compared[0].startswith("diff --git") else ()
 
     def file_diffs(self) -> Iterator[FileDiff]:
         commit, in_prose, in_message = 0, True, False
@@ -95,6 +99,16 @@ class _Parser:
                 in_prose = True
             elif _belongs_to_a_patch(line, in_prose, in_message):
                 raise Malformed(number, _STRAY)
+            elif (not in_prose or self._peek().startswith("diff -")) and self._is_remark(line):
+                raise Malformed(number, f"this change is not in the diff: {line[:200]}")
+
+    def _is_remark(self, line: str) -> bool:
+        """Whether GNU diff names a file here, in another language than English."""
+        if line.startswith("diff "):
+            return False
+        return any(
+            re.search(rf"(?<![\w./-]){re.escape(folder)}(/|\s?[:\uff1a])", line) for folder in self._folders
+        )
 
     def _peek(self, ahead: int = 0) -> str:
         position = self._read + ahead

@@ -31,6 +31,11 @@ class Series:
         return any(patch.is_whole for patch in self.patches)
 
     @property
+    def creates(self) -> bool:
+        """Whether the file comes to be through one of the patches."""
+        return bool(self.origin) or any(patch.old == NO_FILE for patch in self.patches)
+
+    @property
     def executable(self) -> bool | None:
         """What the last patch that names a mode says."""
         return next((p.executable for p in reversed(self.patches) if p.executable is not None), None)
