@@ -1,0 +1,93 @@
+"""Programs read each command's JSON, so no field of it may go, or change its name or its kind of value.
+
+One sample repository goes through every command. To record the fields that a change adds: RECORD_JSON=1 pytest THIS_FILE
+"""
+
+import json
+import os
+import re
+import shlex
+
+from tests.support import images, native, ptx
+from tests.support.releases import commit
+from tests.support.workspace import CASES, PROJECT
+
+RECORDED = PROJECT / "tests" / "contract" / "commands.json"
+PROSE = {"error", "message", "remedy", "summary", "detail", "headline", "warnings", "cautions", "caution", "fix"}
+# What differs between two machines, or two runs.
+MEASURED = {"seconds", "size", "bytes", "freed", "download", "checks", "removed", "images", "kept", "largest", "by"}
+VARYING = {r"\d{4}-\d\d-\d\dT[\d:.]+(Z|\+00:00)": "TIME", r"127\.0\.0\.1:\d+/[\w-]+": "REGISTRY", r"[0-9a-f]{12,}": "HEX"}
+
+EXIT_0 = """
+    variants; pin --dry; pin; pin --check; render --dry; render; build-image --dry; build-image
+    verify --dry; verify; verify --stage=answer; report --local --dry; report --local; standalone --dry; standalone
+    release --dry --to=stable; push --tag=v1 --dry; push --tag=v1; promote --tag=v1 --to=dev --dry
+    release --tag=v1 --to=stable; verify --image=v1; promote --tag=v1 --to=stable
+    shell --dry; shell "--run=echo X = 1 > SITE/demo/extra.py"; capture --name=extra --dry; capture --name=extra
+    overlay --name=fix --source-root=source --output-root=out --dry; overlay --name=fix --source-root=source --output-root=out
+    libs --root=libraries; ptx --target=good.h; trace-report spans --dry; trace-report spans
+    schema --dry; schema; completion --shell=bash; doctor; clean --dry; keygen --name=ci --out=../ci.key --dry
+    keygen --name=ci --out=../ci.key; init ../new --unpinned --dry; init ../new --unpinned
+"""
+AFTER_AN_EDIT = """
+    pin; variants --changed-since=HEAD; release --all --tag=v2 --to=stable; diff --from=v1 --to=v2
+    waive --tag=v2 --stage=lab --reason=why --expires=1d; rollback --channel=stable --dry; rollback --channel=stable
+    reject --tag=v2 --reason=why --dry; reject --tag=v2 --reason=why; status; history; report --tag=v1
+"""
+
+
+def comparable(value, folder, key=None):
+    if key in PROSE | MEASURED and value is not None:
+        return f"some {'number' if isinstance(value, int | float) else type(value).__name__}"
+    if isinstance(value, dict):
+        return {comparable(name, folder): comparable(item, folder, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [comparable(item, folder) for item in value]
+    if isinstance(value, str):
+        value = "KEY" if key == "key_id" else value.replace(str(folder), "FOLDER")
+        for pattern, name in VARYING.items():
+            value = re.sub(pattern, name, value)
+    return value
+
+
+def without_new_fields(now, then):
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {key: without_new_fields(now[key], then[key]) for key in then if key in now}
+    if isinstance(now, list) and isinstance(then, list) and len(now) == len(then):
+        return [without_new_fields(*pair) for pair in zip(now, then, strict=True)]
+    return now
+
+
+def test_no_command_loses_a_field_of_its_json(mini, tmp_path):
+    found = {}
+
+    def run(commands, status=0):
+        for line in filter(None, map(str.strip, re.split("[;\n]", commands))):
+            outcome = mini.run(*shlex.split(line.replace("SITE", images.SITE)), "--json", status=status)
+            found[f"{len(found):02} {line}"] = comparable(outcome.json, tmp_path)
+
+    lab = "  - {name: lab, check: host, command: [test, '!', -e, broken]}\n"
+    mini.edit("images/mini/image.yaml", "stages:\n", f"stages:\n{lab}")
+    span = json.dumps({"phase": "step", "start_ns": 10**18, "wall_ns": 1000})
+    header = (CASES / "ptx" / "header_good.h").read_bytes()
+    mini.write({"source/demo/core.py": images.CORE, "spans/a.jsonl": f"{span}\n", "good.h": header})
+    native.library(mini.root / "libraries" / "libplain.so")
+    commit(mini.root)
+    run(EXIT_0)
+    commit(mini.root, day=2)
+    mini.edit("overlays/fix/overlay.yaml", "LIMIT = 2", "LIMIT = 2  # again")
+    run("pin --check; build-image", status=3)
+    run(AFTER_AN_EDIT)
+    mini.write({"broken": ""})
+    run("verify --image=v2; release --to=dev; promote --tag=v2 --to=stable", status=4)
+    run("dismiss --tag=v2 --stage=lab --reason=why; down --dry")
+    run("verify --stage=misspelt", status=2)
+    ptx.with_kernels(mini, plain=(ptx.PLAIN, "architectures: [sm_80]"))
+    run("build-kernels --variant=mini --unpinned --dry; build-kernels --variant=mini --unpinned")
+
+    if os.environ.get("RECORD_JSON"):
+        lines = (f"{json.dumps(line)}: {json.dumps(fields)}" for line, fields in found.items())
+        RECORDED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    recorded = json.loads(RECORDED.read_text())
+    assert list(found) == list(recorded)
+    assert without_new_fields(found, recorded) == recorded
