@@ -1,6 +1,6 @@
 """Programs read each command's JSON, so no field of it may go, or change its name or its kind of value.
 
-One sample repository goes through every command. To record the fields that a change adds: RECORD_JSON=1 pytest THIS_FILE
+One sample repository goes through every command. With RECORD_JSON=1 it records the fields that a change adds.
 """
 
 import json
@@ -13,10 +13,26 @@ from tests.support.releases import commit
 from tests.support.workspace import CASES, PROJECT
 
 RECORDED = PROJECT / "tests" / "contract" / "commands.json"
-PROSE = {"error", "message", "remedy", "summary", "detail", "headline", "warnings", "cautions", "caution", "fix"}
+PROSE = {
+    "error",
+    "message",
+    "remedy",
+    "summary",
+    "detail",
+    "headline",
+    "warnings",
+    "cautions",
+    "caution",
+    "fix",
+}
 # What differs between two machines, or two runs.
-MEASURED = {"seconds", "size", "bytes", "freed", "download", "checks", "removed", "images", "kept", "largest", "by"}
-VARYING = {r"\d{4}-\d\d-\d\dT[\d:.]+(Z|\+00:00)": "TIME", r"127\.0\.0\.1:\d+/[\w-]+": "REGISTRY", r"[0-9a-f]{12,}": "HEX"}
+MEASURED = {"seconds", "size", "bytes", "download", "checks", "images", "largest", "by", "cache", "cached"}
+MEASURED |= {"script", "container", "docker_host", "needed", "kept"}
+VARYING = {
+    r"\d{4}-\d\d-\d\dT[\d:.]+(Z|\+00:00)": "TIME",
+    r"127\.0\.0\.1:\d+/[\w-]+": "REGISTRY",
+    r"[0-9a-f]{12,}": "HEX",
+}
 
 EXIT_0 = """
     variants; pin --dry; pin; pin --check; render --dry; render; build-image --dry; build-image
@@ -24,7 +40,8 @@ EXIT_0 = """
     release --dry --to=stable; push --tag=v1 --dry; push --tag=v1; promote --tag=v1 --to=dev --dry
     release --tag=v1 --to=stable; verify --image=v1; promote --tag=v1 --to=stable
     shell --dry; shell "--run=echo X = 1 > SITE/demo/extra.py"; capture --name=extra --dry; capture --name=extra
-    overlay --name=fix --source-root=source --output-root=out --dry; overlay --name=fix --source-root=source --output-root=out
+    overlay --name=fix --source-root=source --output-root=out --dry
+    overlay --name=fix --source-root=source --output-root=out
     libs --root=libraries; ptx --target=good.h; trace-report spans --dry; trace-report spans
     schema --dry; schema; completion --shell=bash; doctor; clean --dry; keygen --name=ci --out=../ci.key --dry
     keygen --name=ci --out=../ci.key; init ../new --unpinned --dry; init ../new --unpinned

@@ -284,7 +284,7 @@ def test_good_large_kit_ships_in_less_memory_than_its_size(slim, engine):
     slim.edit(VARIANT, "overlays:", "kit: kit\noverlays:")
     with (write(slim.root, {"kit/demo/weights.bin": b""}) / "kit/demo/weights.bin").open("wb") as file:
         file.truncate(size)
-    for command in (["pin"], ["render"]):
+    for command in (["pin"], ["build-image"], ["release", "--to=stable"]):
         env = {**os.environ, **slim.env}
         done = subprocess.run(
             [sys.executable, "-c", PEAK, *command],
@@ -296,7 +296,6 @@ def test_good_large_kit_ships_in_less_memory_than_its_size(slim, engine):
         )
         assert done.returncode == 0, done.stderr
         assert int(done.stderr.split()[-1]) << 10 < 160 << 20
-    slim.run("release", "--to=stable")
     image = slim.run("build-image", "--json").json["image"]
     assert run_python(engine, image, f"import os; print(os.path.getsize('{SITE}/demo/weights.bin'))") == str(
         size

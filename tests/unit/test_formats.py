@@ -7,6 +7,7 @@ import msgspec
 import pytest
 
 from imagegate.config.repository import Repository
+from imagegate.image.inputs import inputs_of
 from imagegate.image.recipes import load_recipe
 from imagegate.image.target import Target
 from imagegate.kernels.plan import load_plans
@@ -37,11 +38,17 @@ def as_read(folder):
 @pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
 def test_a_stored_repository_means_what_it_meant(folder):
     then, now = json.loads((folder / "as-read.json").read_text()), as_read(folder)
-    # A check that has raised its version voids its own evidence, on purpose.
-    for name, (version, _) in now["checks"].items():
-        if version > then["checks"][name][0]:
-            then["checks"][name] = now["checks"][name]
+    # A check that has raised its version since must still know the evidence of its earlier one.
+    target = Target.load(Repository(folder), "app")
+    now["checks"] = {name: [v, definitions(target, v)[name]] for name, (v, _) in then["checks"].items()}
     assert now == then
+
+
+def test_the_fingerprints_that_evidence_and_bans_are_matched_by_do_not_move():
+    """Only raising a check's version may change its line. Evidence under the earlier one is then stale."""
+    target = Target.load(Repository(STORED[0]), "app")
+    found = {"inputs": inputs_of(target).hash, **definitions(target)}
+    assert found == json.loads((PROJECT / "tests/contract/fingerprints.json").read_text())
 
 
 def test_any_change_to_what_a_stage_runs_changes_its_definition_alone(tmp_path):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from imagegate.engine.client import Engine, Image
 from imagegate.errors import Drift
+from imagegate.host.blobs import Contents, Data, unread
 from imagegate.image.assembly import Assembly, assemble
 from imagegate.image.labels import BuildLabels
 from imagegate.image.proofs import UNPATCHED, controls_of, unedited, without
@@ -50,9 +51,11 @@ def _leave_out(assembly: Assembly, key: str) -> tuple[tuple[str, ...], Patched]:
     return tuple(left_out), _patched(assembly, kept, new)
 
 
-def _new_files(assembly: Assembly, overlay: str) -> dict[str, bytes | None]:
+def _new_files(assembly: Assembly, overlay: str) -> dict[str, Data | None]:
     on = assembly.target.overlays_on
-    before, after = (assembly.patched(on[: on.index(overlay) + n], pinned=False).files for n in (0, 1))
+    before, after = (
+        unread(assembly.patched(on[: on.index(overlay) + n], pinned=False).files) for n in (0, 1)
+    )
     # Of a distribution that the overlay replaces, the control has the old version, and must say so.
     replaces = any(
         ".dist-info/" in path and data is None for path, data in after.items() if path not in before
@@ -61,17 +64,18 @@ def _new_files(assembly: Assembly, overlay: str) -> dict[str, bytes | None]:
         path: data
         for path, data in after.items()
         if path not in before
-        and assembly.originals[path] is None
+        and assembly.originals.data[path] is None
         and not (replaces and ".dist-info/" in path)
     }
 
 
-def _patched(assembly: Assembly, on: Collection[str], new: Mapping[str, bytes | None]) -> Patched:
+def _patched(assembly: Assembly, on: Collection[str], new: Mapping[str, Data | None]) -> Patched:
     """These overlays, on a base that has the `new` files already, since a later overlay may edit one."""
     if not new:
         return assembly.patched(on, pinned=False)
     target = assembly.target
-    base = {**assembly.originals, **new}
+    base = {**assembly.originals.data, **new}
     patched = apply_stack(target.overlays, base, on=on, pins=None, variant=target.name, remember=True)
     executable = assembly.patched(target.overlays_on, pinned=False).executable & new.keys()
-    return replace(patched, files={**new, **patched.files}, executable=patched.executable | executable)
+    files = Contents({**new, **unread(patched.files)})
+    return replace(patched, files=files, executable=patched.executable | executable)

@@ -21,16 +21,16 @@ def unedited(overlay: str) -> str:
 def proved_overlays(target: Target, stage: BaseStage) -> tuple[str, ...]:
     """The overlays that are on, and that name this stage as their proof."""
     on = target.overlays_on
-    return tuple(o.name for o in target.overlays if o.name in on and o.definition.proved_by == stage.name)
+    return tuple(name for name in on if target.overlay_definitions[name].proved_by == stage.name)
 
 
 def check_proofs(target: Target) -> None:
     """A proof that names no stage would never run, and never fail."""
-    for overlay in target.overlays:
-        stage = overlay.definition.proved_by
+    for name, overlay in target.overlay_definitions.items():
+        stage = overlay.proved_by
         if stage and stage not in target.variant.stage_names:
             raise BadInput(
-                f"the overlay {overlay.name} is proved by the stage '{stage}', which {target.described_in} lacks",
+                f"the overlay {name} is proved by the stage '{stage}', which {target.described_in} lacks",
                 remedy=f"Add that stage, or correct `proved_by`. {suggest(stage, target.variant.stage_names)}",
             )
 
@@ -54,5 +54,5 @@ def _keeps_new_files(target: Target, name: str) -> bool:
     pinned = (file for pin in target.pins.overlays if pin.name == name for file in pin.files)
     changed = (file for file in pinned if file.before != file.after or file.executable is not None)
     is_new = {file.before is None for file in changed}
-    proves = next(overlay.definition.proves for overlay in target.overlays if overlay.name == name)
+    proves = target.overlay_definitions[name].proves
     return proves == "edits" and is_new == {True, False}

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
+from imagegate.config.overlay import Copy, Overlay
 from imagegate.config.pins import BasePin, Pins
 from imagegate.config.repository import Repository
 from imagegate.config.requirements import read_requirements
@@ -12,7 +13,7 @@ from imagegate.config.variant import RecipeBase, Stage, Variant
 from imagegate.errors import BadInput, Drift, suggest
 from imagegate.hashing import fingerprint
 from imagegate.host.wheels import Requirement
-from imagegate.overlay.source import OverlaySource, folder_overlay, load_overlay
+from imagegate.overlay.source import OverlaySource, folder_overlay, load_definition, load_overlay
 
 KIT = "kit"
 
@@ -56,6 +57,12 @@ class Target:
         return shown(self.repository.variant_path(self.name))
 
     @cached_property
+    def overlay_definitions(self) -> dict[str, Overlay]:
+        """Those of `overlays`, by name. A promoter may lack their files, such as a kit that git ignores."""
+        kit = {KIT: Overlay(edits=(Copy(id=KIT, copy="."),))} if self.variant.kit else {}
+        return kit | {name: load_definition(self.repository, name) for name in self.variant.overlays}
+
+    @cached_property
     def overlays(self) -> tuple[OverlaySource, ...]:
         """The site's kit, then every overlay of the variant, on or off."""
         listed = tuple(load_overlay(self.repository, name) for name in self.variant.overlays)
@@ -84,7 +91,9 @@ class Target:
 
     @property
     def overlays_on(self) -> tuple[str, ...]:
-        return tuple(o.name for o in self.overlays if o.definition.enabled or o.name in self.enabled)
+        return tuple(
+            name for name, o in self.overlay_definitions.items() if o.enabled or name in self.enabled
+        )
 
     @property
     def stages(self) -> tuple[Stage, ...]:
@@ -106,7 +115,9 @@ class Target:
         if moved := sorted({name for name, _ in pins.requirements.items() ^ self.requirement_pins.items()}):
             found.append(f"requirements: added, dropped or changed: {', '.join(moved)}")
         pinned = [_overlay_text(pin.name, pin.enabled, pin.diagnostic) for pin in pins.overlays]
-        listed = [_overlay_text(o.name, o.definition.enabled, o.definition.diagnostic) for o in self.overlays]
+        listed = [
+            _overlay_text(name, o.enabled, o.diagnostic) for name, o in self.overlay_definitions.items()
+        ]
         if pinned != listed:
             found.append(f"overlays: pinned [{', '.join(pinned)}], now [{', '.join(listed)}]")
         if (kernels := [pin.name for pin in pins.kernels]) != list(variant.kernels):

@@ -88,9 +88,18 @@ def load_overlay(repository: Repository, name: str) -> OverlaySource:
     return read_overlay(repository.definition("overlays", name, DEFINITION).parent)
 
 
+def load_definition(repository: Repository, name: str) -> Overlay:
+    """Returns what overlay.yaml says, without reading or fetching the files that it brings."""
+    return convert(_composed(repository.definition("overlays", name, DEFINITION)), Overlay)
+
+
+def _composed(path: Path) -> yaml.Node:
+    root = yaml_file.compose(path)
+    return _with_settings(root) if isinstance(root, yaml.MappingNode) else root
+
+
 def read_overlay(folder: Path) -> OverlaySource:
-    root = yaml_file.compose(folder / DEFINITION)
-    root = _with_settings(root) if isinstance(root, yaml.MappingNode) else root
+    root = _composed(folder / DEFINITION)
     definition = convert(root, Overlay)
     assert isinstance(root, yaml.MappingNode)
     steps: list[Step] = []

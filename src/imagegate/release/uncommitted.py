@@ -81,11 +81,15 @@ def _sources(target: Target) -> Iterator[str]:
     present = tuple(name for name in variant.context if os.path.lexists(repository.root / name))
     yield from repository_files(repository, present, target.described_in)
     yield from filter(None, [variant.kit, variant.requirements, variant.context and ".dockerignore"])
-    for source in target.overlays:
+    for overlay in variant.overlays:
         # Each of these names its file or folder under the key that is its kind.
-        edits = (e for e in source.definition.edits if isinstance(e, Diff | Copy | Wheel | Prebuilt))
+        edits = (
+            e
+            for e in target.overlay_definitions[overlay].edits
+            if isinstance(e, Diff | Copy | Wheel | Prebuilt)
+        )
         named = (getattr(edit, str(edit.__struct_config__.tag)) for edit in edits)
-        yield from (f"overlays/{source.name}/{name}" for name in (DEFINITION, *named))
+        yield from (f"overlays/{overlay}/{name}" for name in (DEFINITION, *named))
     for kernel in target.pins.kernels:
         files = (f"{kernel.name}/kernel.yaml", "settings.yaml", f"toolchains/{kernel.toolchain}.yaml")
         yield from (f"kernels/{name}" for name in (*files, *kernel.sources, *kernel.python))

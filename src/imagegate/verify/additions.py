@@ -4,6 +4,7 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from imagegate.host.blobs import Data, unread
 from imagegate.image import placement
 from imagegate.image.build import Built, render_context
 from imagegate.verify import template_layers
@@ -34,10 +35,10 @@ def largest_additions(built: Built) -> tuple[Addition, ...]:
     return tally.largest(_NAMED)
 
 
-def placed_files(built: Built) -> Iterator[tuple[str, bytes]]:
+def placed_files(built: Built) -> Iterator[tuple[str, Data]]:
     """Yields each file that the overlays and kernels put into the image, by its path there."""
     assembly = built.assembly
-    for name, content in {**assembly.kernel_files, **built.patched.files}.items():
+    for name, content in {**assembly.kernel_files, **unread(built.patched.files)}.items():
         if content is not None:
             yield from ((place.path, content) for place in assembly.located[name].places)
 

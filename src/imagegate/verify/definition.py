@@ -47,7 +47,7 @@ def _definition(target: Target, stage: BaseStage, version: int) -> str:
         "proves": proved_overlays(target, stage),
     }
     proved = proved_overlays(target, stage)
-    if by_files := [o.name for o in target.overlays if o.name in proved and o.definition.proves == "files"]:
+    if by_files := [name for name in proved if target.overlay_definitions[name].proves == "files"]:
         parts["proves_files"] = by_files
     if stage.needs and variant.device:
         parts["gpus"] = variant.device.count_with

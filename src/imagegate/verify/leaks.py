@@ -1,6 +1,5 @@
 """Keeping an image that holds a secret out of the registry."""
 
-import io
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
@@ -15,6 +14,7 @@ from imagegate.engine.files import ImageFiles
 from imagegate.errors import Reason, Refused
 from imagegate.hashing import fingerprint, sha256
 from imagegate.host import secret_values, storage
+from imagegate.host.blobs import Data, opened
 from imagegate.host.credentials import find_credentials
 from imagegate.host.mask import signing_key
 from imagegate.host.secret_values import Fingerprint
@@ -113,7 +113,7 @@ def _finds(built: Built) -> list[Find]:
 
 
 def _in_image(
-    built: Built, image: Image, placed: Iterable[tuple[str, bytes]], secrets: Collection[Fingerprint]
+    built: Built, image: Image, placed: Iterable[tuple[str, Data]], secrets: Collection[Fingerprint]
 ) -> list[Find]:
     assembly, engine = built.assembly, built.assembly.engine
     finds = without(_in_settings(engine, image, secrets), _in_settings(engine, built.base, secrets))
@@ -136,23 +136,24 @@ def _in_settings(engine: Engine, image: Image, secrets: Collection[Fingerprint])
 
 
 def _in_placed_files(
-    built: Built, placed: Iterable[tuple[str, bytes]], secrets: Collection[Fingerprint]
+    built: Built, placed: Iterable[tuple[str, Data]], secrets: Collection[Fingerprint]
 ) -> list[Find]:
     finds = _scanned(placed, secrets)
     paths, located = {find.path for find in finds}, built.assembly.located
     originals = (
         (place.path, content)
-        for name, content in built.assembly.originals.items()
+        for name, content in built.assembly.originals.data.items()
         for place in located[name].places
         if content is not None and place.path in paths
     )
     return without(finds, _scanned(originals, secrets))
 
 
-def _scanned(files: Iterable[tuple[str, bytes]], secrets: Collection[Fingerprint]) -> tuple[Find, ...]:
+def _scanned(files: Iterable[tuple[str, Data]], secrets: Collection[Fingerprint]) -> tuple[Find, ...]:
     scanner = Scanner(secrets)
     for path, content in files:
-        scanner.read(path, len(content), io.BytesIO(content))
+        with opened(content) as stream:
+            scanner.read(path, len(content), stream)
     return scanner.result().finds
 
 

@@ -85,6 +85,14 @@ def test_a_promoter_that_lacks_the_inputs_that_git_ignores_compares_the_rest(tea
     assert team.refusal("v1", "stable").reasons == {("other-inputs", None)}
 
 
+def test_a_promoter_needs_no_kit_that_git_ignores(team):
+    add_settings(team, "kit: site-kit")
+    with (team.root / "pins/mini.yaml").open("a") as pins:
+        pins.write("overlays: [{name: kit, edits: [], files: []}]\n")
+    commit(team.write({".gitignore": "site-kit/\n"}).root)
+    team.release("v1")
+
+
 @pytest.mark.parametrize(
     "name", ["imagegate.yaml", "pins/mini.yaml", "images/mini/image.yaml", "scripts/answer.py"]
 )
