@@ -94,7 +94,9 @@ def integration(session: nox.Session) -> None:
     install_programs(*TEST_PROGRAMS)
     session.run("imagegate", "doctor", "--fix")
     workers = f"--numprocesses={min(4, os.cpu_count() or 1)}"
-    session.run("pytest", *(session.posargs or [workers, "--dist=loadfile", "tests/integration"]))
+    session.run(
+        "pytest", *(session.posargs or [workers, "--dist=loadfile", "tests/variants", "tests/integration"])
+    )
 
 
 @nox.session(venv_backend="venv", reuse_venv=True)

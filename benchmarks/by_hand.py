@@ -10,9 +10,9 @@ import shlex
 import yaml
 
 from imagegate.config.repository import Repository
-from imagegate.image.controls import build_controls
+from imagegate.image.build.controls import build_controls
 from imagegate.image.proofs import UNPATCHED, without
-from imagegate.image.target import Target
+from imagegate.image.variant import Variant
 
 NAME = "localhost/imagegate-benchmark/by-hand:1"
 LIBRARIES = """\
@@ -34,7 +34,7 @@ assert json.load(urllib.request.urlopen("http://127.0.0.1:8000/v1/completions", 
 class ByHand:
     def __init__(self, bench):
         self.bench = bench
-        target = Target.load(Repository(bench.root), "cpu")
+        target = Variant.load(Repository(bench.root), "cpu")
         self.stages = {stage.name: stage for stage in target.stages}
         self.controls = build_controls(target, bench.engine)
         self.render()

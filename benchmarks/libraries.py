@@ -24,7 +24,7 @@ from pathlib import Path
 from imagegate import console
 from imagegate.config.repository import Repository
 from imagegate.host import storage, wheels
-from imagegate.image.recipes import load_recipe
+from imagegate.image.base.recipes import load_recipe
 
 MODULES, SYMBOLS_EACH = 25, 300
 MOST_SECONDS, MOST_BYTES = 5, 500e6

@@ -16,13 +16,13 @@ from pathlib import Path
 PROJECT = Path(__file__).parents[1]
 sys.path.insert(0, str(PROJECT))
 
+from imagegate.attest import reading  # noqa: E402
+from imagegate.attest.bom import bill_of_materials  # noqa: E402
+from imagegate.attest.keys import read_keyring  # noqa: E402
+from imagegate.attest.provenance import provenance  # noqa: E402
+from imagegate.attest.store import UnsignedRecord  # noqa: E402
 from imagegate.config.repository import Repository  # noqa: E402
-from imagegate.image.target import Target  # noqa: E402
-from imagegate.release import reading  # noqa: E402
-from imagegate.release.bom import bill_of_materials  # noqa: E402
-from imagegate.release.keys import read_keyring  # noqa: E402
-from imagegate.release.provenance import provenance  # noqa: E402
-from imagegate.release.store import Draft  # noqa: E402
+from imagegate.image.variant import Variant  # noqa: E402
 from tests.support import cosign  # noqa: E402
 from tests.support.registries import Proxy, serve_registry  # noqa: E402
 from tests.support.releases import Team, put_image  # noqa: E402
@@ -34,7 +34,7 @@ SHORT_HISTORY = 10
 
 
 def new_team(folder, host):
-    count = len(Target.load(Repository(PROJECT), "cpu").stages)
+    count = len(Variant.load(Repository(PROJECT), "cpu").stages)
     return Team(folder, host, stages=("files", *(f"stage-{number}" for number in range(1, count))))
 
 
@@ -44,7 +44,10 @@ def candidate(team, tag):
     # As after a real push.
     store, pins = team.store(), team.target().pins
     (build,) = reading.builds_tagged(store, tag, read_keyring(team.root / "pins/keys", {}))
-    drafts = [Draft("provenance", provenance(build, pins)), Draft("bom", bill_of_materials(build, pins))]
+    drafts = [
+        UnsignedRecord("provenance", provenance(build, pins)),
+        UnsignedRecord("bom", bill_of_materials(build, pins)),
+    ]
     store.write(image, drafts, team.keys["ci"])
     team.promote(tag, "dev")
     return image

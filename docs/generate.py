@@ -10,9 +10,9 @@ import msgspec
 from invoke.tasks import Task
 from msgspec import inspect as types
 
-from imagegate.adopt import schemas
-from imagegate.config.convert import expected
+from imagegate.config.reading.convert import expected
 from imagegate.tasks import namespace
+from imagegate.workflows.init import schemas
 
 NOTICE = "<!-- Written by `python docs/generate.py`. Change the source, not this page. -->"
 

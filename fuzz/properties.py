@@ -9,19 +9,20 @@ from collections.abc import Sequence
 import msgspec
 
 from imagegate import reference
-from imagegate.binary import elf, ptx
-from imagegate.binary.elf_layout import ElfError
-from imagegate.binary.fatbin import DamagedError
-from imagegate.binary.ptx_header import read_header, write_header
-from imagegate.binary.ptx_scan import scan
-from imagegate.binary.ptx_summary import summarize
-from imagegate.config import checksums
+from imagegate.binary.cuda import ptx
+from imagegate.binary.cuda.fatbin import DamagedError
+from imagegate.binary.cuda.ptx_header import read_header, write_header
+from imagegate.binary.cuda.ptx_scan import scan
+from imagegate.binary.cuda.ptx_summary import summarize
+from imagegate.binary.elf import dynamic
+from imagegate.binary.elf.layout import ElfError
+from imagegate.config.reading import checksums
 from imagegate.errors import BadInput
-from imagegate.image import dockerfile_parser, strict_shell
+from imagegate.image.build.dockerfile import parser, strict_shell
 from imagegate.kernels import gpus
-from imagegate.overlay import diff_parser, series, unified_diff
-from imagegate.overlay.changes import Overlap, render
+from imagegate.overlay.diffs import reader, series, unified
 from imagegate.overlay.document import Document, Unfit
+from imagegate.overlay.edits.changes import Overlap, render
 from imagegate.verify.findings import judge_answer
 from imagegate.verify.probes import results_file
 
@@ -31,7 +32,7 @@ SEPARATOR = b"\0"
 
 def dockerfile(data: bytes) -> None:
     """Any text splits into instructions that do not overlap, and making its steps strict changes no other."""
-    parsed = dockerfile_parser.parse(data.decode(errors="replace"))
+    parsed = parser.parse(data.decode(errors="replace"))
     parsed.stages({})
     lines = [number for instruction in parsed.instructions for number in instruction.lines]
     assert lines == sorted(set(lines))
@@ -82,8 +83,8 @@ def diff(data: bytes) -> None:
     """A diff is refused with one of its lines, or each hunk finds a place in the very lines that it quotes."""
     text = data.decode(errors="surrogateescape")
     try:
-        diffs = diff_parser.parse(text)
-    except diff_parser.Malformed as error:
+        diffs = reader.parse(text)
+    except reader.Malformed as error:
         assert 1 <= error.line <= text.count("\n") + 2
         return
     for file in diffs:
@@ -100,21 +101,21 @@ def diff_round_trip(data: bytes) -> None:
     text = data.decode(errors="replace").replace("\r", "")
     before, after, *_ = (*text.split(SEPARATOR.decode()), "")
     if before != after:
-        (file,) = diff_parser.parse(unified_diff.unified_diff({"f": before.encode()}, {"f": after.encode()}))
+        (file,) = reader.parse(unified.unified_diff({"f": before.encode()}, {"f": after.encode()}))
         if not any(_looks_applied(hunk, before) for hunk in file.hunks):
             assert _patched(before, file.hunks) in (after, None)
 
 
-def _looks_applied(hunk: unified_diff.Hunk, text: str) -> bool:
+def _looks_applied(hunk: unified.Hunk, text: str) -> bool:
     """Where a hunk's result stands at a line that it names, no reader can tell that it is still to do."""
     lines, result = re.findall(r".*\n|.+", text), hunk.side("+")
     starts = (hunk.old_start - 1, hunk.new_start - 1)
     return bool(result) and any(lines[start : start + len(result)] == result for start in starts)
 
 
-def _patched(text: str, hunks: Sequence[unified_diff.Hunk]) -> str | None:
+def _patched(text: str, hunks: Sequence[unified.Hunk]) -> str | None:
     with contextlib.suppress(Unfit, Overlap):
-        found = [unified_diff.hunk_sites(hunk, Document(text, is_python=False)) for hunk in hunks]
+        found = [unified.hunk_sites(hunk, Document(text, is_python=False)) for hunk in hunks]
         if all(len(sites) == 1 for sites in found):
             return render(text, [("diff", change) for (site,) in found for change in site.changes])
     return None
@@ -143,7 +144,7 @@ def image_reference(data: bytes) -> None:
 def library(data: bytes) -> None:
     """An ELF file is read or refused, and what was read survives the cache."""
     try:
-        parsed = elf.parse(data)
+        parsed = dynamic.parse(data)
     except ElfError:
         return
-    assert msgspec.msgpack.decode(msgspec.msgpack.encode(parsed), type=elf.Elf) == parsed
+    assert msgspec.msgpack.decode(msgspec.msgpack.encode(parsed), type=dynamic.Elf) == parsed

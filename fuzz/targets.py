@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 
 from fuzz import properties
-from imagegate.binary import fatbin, ptx
-from imagegate.binary.ptx_header import write_header
+from imagegate.binary.cuda import fatbin, ptx
+from imagegate.binary.cuda.ptx_header import write_header
 from tests.support.fatbins import GOOD, PACKINGS, STALE, elf_with, entry, fatbin_of
 
 

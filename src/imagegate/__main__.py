@@ -1,3 +1,3 @@
-from imagegate.tasks.program import main
+from imagegate.cli.program import main
 
 main()

@@ -1,7 +1,7 @@
 """Every failure that a user can meet, each with its exit status.
 
 An error says what failed and where (`problem`), what was expected and found (`details`), and what to do
-(`remedy`). `imagegate.tasks.command` is the one place that prints them.
+(`remedy`). `imagegate.cli.command` is the one place that prints them.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

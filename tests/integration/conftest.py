@@ -2,7 +2,7 @@ import pytest
 
 from imagegate.config.repository import Repository
 from imagegate.engine.connect import connect
-from imagegate.image.recipes import build_recipe, load_recipe
+from imagegate.image.base.recipes import build_recipe, load_recipe
 from imagegate.reference import Reference
 from imagegate.registry import embedded
 from tests.support import images

@@ -5,7 +5,7 @@ import struct
 import lz4.block
 import zstandard
 
-from imagegate.binary import fatbin
+from imagegate.binary.cuda import fatbin
 from tests.support.workspace import CASES
 
 PTX_CASES = CASES / "ptx"

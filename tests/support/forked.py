@@ -3,11 +3,11 @@
 import multiprocessing
 import os
 
-from imagegate.tasks.program import main
+from imagegate.cli.program import main
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    [__name__, "imagegate.release.pipeline", "imagegate.release.rollback", "imagegate.report.stages"]
+    [__name__, "imagegate.workflows.release", "imagegate.channels.rollback", "imagegate.report.stages"]
 )
 
 

@@ -4,11 +4,20 @@ import itertools
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
+from imagegate.attest.records import (
+    Attestation,
+    Attestations,
+    ChannelMove,
+    Dismissal,
+    Rejection,
+    Version,
+    Waiver,
+    record_id,
+)
 from imagegate.config.channels import Channel
+from imagegate.gate import judge as gate
+from imagegate.gate.channel_log import ChannelLog
 from imagegate.image.labels import BuildLabels
-from imagegate.release import gate
-from imagegate.release.channel_log import ChannelLog
-from imagegate.release.records import Dismissal, Move, Records, Rejection, Signed, Version, Waiver, record_id
 from imagegate.verify.evidence import Evidence
 
 NOW = datetime(2026, 3, 1, 12, tzinfo=timezone.utc)
@@ -20,7 +29,7 @@ _numbers = itertools.count()
 
 
 def signed(value, standing="trusted", key="ci"):
-    return Signed(value, standing, key, f"id of {key}", f"record {next(_numbers):09}")
+    return Attestation(value, standing, key, f"id of {key}", f"record {next(_numbers):09}")
 
 
 def evidence(stage="answer", result="passed", ago=HOUR, standing="trusted", key="ci", **changes):
@@ -57,7 +66,7 @@ def move(sequence, digest, previous=None, ago=HOUR, standing="trusted", **change
     """A promotion or, with `withdrawn`, a rollback."""
     action = "rollback" if "withdrawn" in changes else "promotion"
     fields = {"variant": "mini", "by": "ada", "channel": "stable", "version": version(), "action": action}
-    value = Move(digest=digest, at=NOW - ago, sequence=sequence, previous=previous, **fields | changes)
+    value = ChannelMove(digest=digest, at=NOW - ago, sequence=sequence, previous=previous, **fields | changes)
     return signed(value, standing)
 
 
@@ -67,7 +76,7 @@ def log(*moves, tag=None):
 
 def terms(definitions=None, **channel):
     stages = {"answer": "answer"} if definitions is None else definitions
-    return gate.Terms(
+    return gate.Policy(
         "mini",
         {stage: (definition,) for stage, definition in stages.items()},
         "pins",
@@ -83,9 +92,9 @@ def judge(*records, on=None, **changes):
     def of(kind):
         return tuple(record for record in records if isinstance(getattr(record, "value", None), kind))
 
-    damaged = tuple(record for record in records if not isinstance(record, Signed))
-    found = Records(of(Evidence), (), of(Rejection), of(Waiver), of(Dismissal), damaged)
-    case = gate.Case(f"registry/mini@{A}", A, version(), (LABELS,), found, ChannelLog(), ChannelLog())
+    damaged = tuple(record for record in records if not isinstance(record, Attestation))
+    found = Attestations(of(Evidence), (), of(Rejection), of(Waiver), of(Dismissal), damaged)
+    case = gate.GateInput(f"registry/mini@{A}", A, version(), (LABELS,), found, ChannelLog(), ChannelLog())
     return gate.judge(on or terms(), replace(case, **changes), NOW)
 
 

@@ -8,11 +8,11 @@ import re
 import subprocess
 from dataclasses import dataclass, replace
 
-from imagegate.binary import extension
-from imagegate.binary.elf_layout import Machine
-from imagegate.binary.loader import MissingVersion, NotFound, Process, Undefined, Unloadable
-from imagegate.binary.search import Search
-from imagegate.binary.tree import HostTree
+from imagegate.binary.elf import extension
+from imagegate.binary.elf.layout import Machine
+from imagegate.binary.elf.loader import MissingVersion, NotFound, Process, Undefined, Unloadable
+from imagegate.binary.elf.search import Search
+from imagegate.binary.elf.tree import HostTree
 from tests.support import images
 
 MACHINE = Machine.named(platform.machine())

@@ -1,7 +1,7 @@
 """Small release repositories with kernels."""
 
-from imagegate.config import yaml_file
 from imagegate.config.pins import BasePin, Pins
+from imagegate.config.reading import yaml_file
 from imagegate.config.repository import Repository
 from imagegate.kernels.build import KernelTarget, build_plans
 from imagegate.kernels.plan import load_plans

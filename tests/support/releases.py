@@ -14,19 +14,20 @@ import msgspec
 import pytest
 import yaml
 
+from imagegate.attest import reading
+from imagegate.attest.keys import Signer
+from imagegate.attest.records import Build, now
+from imagegate.attest.store import AttestationStore, UnsignedRecord
+from imagegate.channels import uncommitted
+from imagegate.cli.program import main
 from imagegate.config.repository import Repository
 from imagegate.hashing import sha256
 from imagegate.image.inputs import ignored_inputs, inputs_of
 from imagegate.image.labels import BuildLabels
-from imagegate.image.target import Target
+from imagegate.image.variant import Variant
 from imagegate.reference import Reference
 from imagegate.registry.client import Client
-from imagegate.registry.manifests import OCI_MANIFEST, Content, Descriptor, Manifest
-from imagegate.release import reading, uncommitted
-from imagegate.release.keys import Signer
-from imagegate.release.records import Build, now
-from imagegate.release.store import Draft, Store
-from imagegate.tasks.program import main
+from imagegate.registry.manifests import OCI_MANIFEST, Descriptor, Manifest, ManifestContent
 from imagegate.verify import results
 from imagegate.verify.definition import definitions
 from imagegate.verify.evidence import BaseRecord, Evidence
@@ -51,7 +52,7 @@ def put_image(client, labels=None, architecture="amd64", payload=None):
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{sha256(archive.getvalue())}"]},
     }
     config = json.dumps(settings).encode()
-    content = Content(
+    content = ManifestContent(
         schema_version=2,
         media_type=OCI_MANIFEST,
         config=Descriptor.of("application/vnd.oci.image.config.v1+json", config),
@@ -130,7 +131,7 @@ class Team(InProcess):
         return {"IMAGEGATE_KEY": str(self.folder / f"{name}.key")}
 
     def store(self, registry=None):
-        return Store(Reference.parse(f"{registry or self.registry}/mini"), "mini")
+        return AttestationStore(Reference.parse(f"{registry or self.registry}/mini"), "mini")
 
     def client(self, registry=None):
         return Client(self.store(registry).repository)
@@ -139,7 +140,7 @@ class Team(InProcess):
         return self.client(registry).resolve(tag)
 
     def target(self):
-        return Target.load(Repository(self.root), "mini")
+        return Variant.load(Repository(self.root), "mini")
 
     def labels(self, **changes):
         pins = self.target().pins
@@ -164,9 +165,13 @@ class Team(InProcess):
             ignored_inputs=ignored_inputs(self.target()),
             uncommitted=dirty,
         )
-        drafts = [Draft("evidence", e) for e in self.evidence(image, *self.stages)] if verified else []
+        drafts = (
+            [UnsignedRecord("evidence", e) for e in self.evidence(image, *self.stages)] if verified else []
+        )
         store.write(
-            image, [*drafts, Draft("build", build, reading.build_note(tag, build.image))], self.keys["ci"]
+            image,
+            [*drafts, UnsignedRecord("build", build, reading.build_note(tag, build.image))],
+            self.keys["ci"],
         )
         store.client.put_manifest(image, tag)
         return image
@@ -195,7 +200,7 @@ class Team(InProcess):
                 results.record(msgspec.structs.replace(evidence, image=image.content.config.digest))
 
     def attest(self, image, /, *stages, key="ci", registry=None, **more):
-        drafts = [Draft("evidence", evidence) for evidence in self.evidence(image, *stages, **more)]
+        drafts = [UnsignedRecord("evidence", evidence) for evidence in self.evidence(image, *stages, **more)]
         self.store(registry).write(image, drafts, self.keys[key])
 
     def promote(self, tag, to, *flags, status=0, env=None):

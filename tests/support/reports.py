@@ -2,13 +2,13 @@
 
 from datetime import datetime, timedelta, timezone
 
+from imagegate.attest.records import Commit, Patch
+from imagegate.channels.status import ChannelStatus, Event
 from imagegate.config.kernel_pins import KernelPin, ModulePin
 from imagegate.config.pins import BasePin, Pins
 from imagegate.errors import Reason
 from imagegate.hashing import sha256
-from imagegate.overlay.unified_diff import unified_diff
-from imagegate.release.records import Commit, Patch
-from imagegate.release.status import ChannelStatus, Event
+from imagegate.overlay.diffs.unified import unified_diff
 from imagegate.report.overview import Overview
 from imagegate.report.stage_results import StageResult
 from imagegate.report.verdict import ChannelView, pushed_verdict

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from imagegate.config.repository import Repository
-from imagegate.config.variant import Variant
+from imagegate.config.variant import VariantConfig
 from imagegate.kernels.build import build_plans
 from imagegate.kernels.plan import load_plans
 from tests.support.workspace import Workspace
@@ -17,7 +17,7 @@ NAMES = ("moe_topk_softmax", "gdn_decode")
 
 
 def plans(names=NAMES):
-    return load_plans(Repository(ROOT), Variant(base="unused", kernels=tuple(names)), stand_in=False)
+    return load_plans(Repository(ROOT), VariantConfig(base="unused", kernels=tuple(names)), stand_in=False)
 
 
 def install(site, names=NAMES):

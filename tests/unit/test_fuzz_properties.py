@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fuzz.targets import TARGETS
-from imagegate.binary.ptx_scan import scan
-from imagegate.config import checksums
+from imagegate.binary.cuda.ptx_scan import scan
+from imagegate.config.reading import checksums
 from imagegate.errors import BadInput
-from imagegate.overlay import diff_parser, unified_diff
+from imagegate.overlay.diffs import reader, unified
 from imagegate.overlay.document import Document, Unfit
 from imagegate.reference import Reference
 
@@ -39,15 +39,15 @@ def test_a_reader_keeps_its_properties(name):
 
 @pytest.mark.parametrize("body", ["-a\n\\ No newline\n-b\n+c\n", "-a\n-b\n+\n\\ No newline\n"])
 def test_a_diff_cannot_end_the_file_in_its_middle_or_on_an_empty_line(body):
-    with pytest.raises(diff_parser.Malformed) as raised:
-        diff_parser.parse(f"--- a\n+++ b\n@@ -1,2 +1 @@\n{body}")
+    with pytest.raises(reader.Malformed) as raised:
+        reader.parse(f"--- a\n+++ b\n@@ -1,2 +1 @@\n{body}")
     assert "cannot end the file" in raised.value.problem
 
 
 def test_a_hunk_among_repeated_lines_is_not_taken_for_applied():
-    (file,) = diff_parser.parse("--- a\n+++ b\n@@ -3,2 +3,3 @@\n x\n x\n+x\n")
+    (file,) = reader.parse("--- a\n+++ b\n@@ -3,2 +3,3 @@\n x\n x\n+x\n")
     with pytest.raises(Unfit, match="lines repeat at line 3"):
-        unified_diff.hunk_sites(file.hunks[0], Document("a\nx\nx\nx\n"))
+        unified.hunk_sites(file.hunks[0], Document("a\nx\nx\nx\n"))
 
 
 def test_the_length_of_a_name_counts_the_library_that_docker_hub_puts_before_it():

@@ -82,7 +82,7 @@ class KeyState(Settings, frozen=True, kw_only=True):
             raise ValueError(f"{self.retired!r} is not a date\nWrite it as 2026-01-31 or 2026-01-31T12:00Z.")
 
 
-class Policy(Settings, frozen=True, kw_only=True):
+class ReleaseConfig(Settings, frozen=True, kw_only=True):
     """Where images go, and on what terms."""
 
     format: Format = 1
@@ -95,14 +95,14 @@ class Policy(Settings, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         _check_registry(self.registry)
         for name in self.channels:
-            self.road_to(name)
+            self.promotion_path(name)
 
     def channel(self, name: str) -> Channel:
         if name not in self.channels:
             raise BadInput(f"imagegate.yaml has no channel '{name}'", remedy=suggest(name, self.channels))
         return self.channels[name]
 
-    def road_to(self, name: str) -> list[str]:
+    def promotion_path(self, name: str) -> list[str]:
         """The channels that an image goes through, ending with this one."""
         road = [name]
         while before := self.channel(road[0]).after:

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from imagegate.config import yaml_file
 from imagegate.config.kernel_pins import KernelPin
 from imagegate.config.overlay_pins import OverlayPin, base_hashes, final_hashes, final_modes
+from imagegate.config.reading import yaml_file
 from imagegate.config.schema import Format, Settings, Sha256
 from imagegate.hashing import fingerprint
 

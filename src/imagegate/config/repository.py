@@ -5,12 +5,12 @@ from pathlib import Path
 
 import yaml
 
-from imagegate.config import yaml_file
-from imagegate.config.channels import Policy
-from imagegate.config.convert import convert, entries, fail
+from imagegate.config.channels import ReleaseConfig
 from imagegate.config.pins import Pins
-from imagegate.config.text import shown
-from imagegate.config.variant import Variant
+from imagegate.config.reading import yaml_file
+from imagegate.config.reading.convert import convert, entries, fail
+from imagegate.config.reading.text import shown
+from imagegate.config.variant import VariantConfig
 from imagegate.errors import BadInput, Drift, suggest
 from imagegate.reference import Reference
 
@@ -34,8 +34,8 @@ class Repository:
             remedy="Change to a release repository, or make one: imagegate init DIR",
         )
 
-    def policy(self) -> Policy:
-        return yaml_file.load(self.root / POLICY_FILE, Policy)
+    def config(self) -> ReleaseConfig:
+        return yaml_file.load(self.root / POLICY_FILE, ReleaseConfig)
 
     def names(self, folder: str, file_name: str) -> list[str]:
         """The subfolders of `folder` that hold `file_name`: `names("overlays", "overlay.yaml")`."""
@@ -82,7 +82,7 @@ class Repository:
     def variant_path(self, name: str) -> Path:
         return self.definition("images", name, "image.yaml")
 
-    def variant(self, name: str) -> Variant:
+    def variant(self, name: str) -> VariantConfig:
         node = self._inherited(name, ())
         try:
             Reference.parse(f"localhost/{name}")
@@ -91,7 +91,7 @@ class Repository:
                 f"images/{name}: a variant's name is part of its image's, and this one cannot be",
                 remedy="Rename the folder, with lower-case letters, digits and '-' alone.",
             ) from error
-        return convert(node, Variant)
+        return convert(node, VariantConfig)
 
     def lineage(self, name: str) -> list[str]:
         """The variant, then those that it extends, nearest first."""

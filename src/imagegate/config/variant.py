@@ -54,7 +54,7 @@ class Builder(Settings, frozen=True, kw_only=True):
     cache: Annotated[str | None, doc("A registry reference that holds the build cache.")] = None
 
 
-class Variant(Settings, frozen=True, kw_only=True):
+class VariantConfig(Settings, frozen=True, kw_only=True):
     """One image: its base, what goes into it, and the stages that judge it."""
 
     format: Format = 1

@@ -38,7 +38,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Client:
+class BuildClient:
     program: str
     has_buildx: bool
 
@@ -81,16 +81,16 @@ def build(
 
 
 @cache
-def find_client() -> Client:
+def find_client() -> BuildClient:
     """A `docker` that can use BuildKit. The first on PATH may be a new one without its plugin."""
     found = (Path(folder, "docker") for folder in os.get_exec_path())
     programs = dict.fromkeys(os.path.realpath(path) for path in found if os.access(path, os.X_OK))
     for program in programs:
         version = re.search(r"version (\d+)", process.run([program, "--version"]).output)
         if version and int(version[1]) < _FIRST_CLIENT_WITHOUT_BUILDKIT:
-            return Client(program, has_buildx=False)
+            return BuildClient(program, has_buildx=False)
         if _has_buildx(program):
-            return Client(program, has_buildx=True)
+            return BuildClient(program, has_buildx=True)
     raise Unavailable(
         "no `docker` command on PATH can build with BuildKit",
         remedy="Install the buildx plugin (on Debian: imagegate doctor --fix).",

@@ -12,9 +12,10 @@ from docker.tls import TLSConfig
 from docker.utils import kwargs_from_env
 from docker.utils.config import load_general_config
 
-from imagegate.engine import containers, contexts, private
+from imagegate.engine import containers
 from imagegate.engine.client import READ_TIMEOUT, Engine
-from imagegate.engine.ssh import Tunnel
+from imagegate.engine.hosts import contexts, private
+from imagegate.engine.hosts.ssh import Tunnel
 from imagegate.errors import Unavailable
 
 _CONNECT_TIMEOUT = 20

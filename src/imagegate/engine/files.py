@@ -25,7 +25,7 @@ _NOT_REGULAR = _DIRECTORY | _SYMLINK | 1 << 26 | 1 << 25 | 1 << 24
 
 
 @dataclass(frozen=True)
-class Entry:
+class FileStat:
     # With a link in the last component followed. Links among the folders may remain.
     path: str
     size: int
@@ -50,7 +50,7 @@ class ImageFiles:
     def __exit__(self, *_: object) -> None:
         self._resources.close()
 
-    def stat(self, path: str) -> Entry | None:
+    def stat(self, path: str) -> FileStat | None:
         """What `path` leads to, or None if it leads nowhere."""
         for _ in range(_MOST_LINKS):
             with self._engine.doing(f"look for {path} in an image"):
@@ -62,7 +62,7 @@ class ImageFiles:
             found = json.loads(base64.urlsafe_b64decode(answer.headers["X-Docker-Container-Path-Stat"]))
             mode = found["mode"]
             if not mode & _SYMLINK:
-                return Entry(
+                return FileStat(
                     path, found["size"], mode & 0o777, not mode & _NOT_REGULAR, bool(mode & _DIRECTORY)
                 )
             path = posixpath.join(posixpath.dirname(path), found["linkTarget"])
@@ -91,7 +91,7 @@ class ImageFiles:
         return True
 
     @contextmanager
-    def _content(self, entry: Entry) -> Iterator[IO[bytes]]:
+    def _content(self, entry: FileStat) -> Iterator[IO[bytes]]:
         with self._engine.doing(f"read {entry.path} from an image"):
             # The engine would otherwise spend its time on gzip.
             answer = self._engine.api.get(

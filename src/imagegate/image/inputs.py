@@ -7,13 +7,13 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
-from imagegate.config.text import read_text
+from imagegate.config.reading.text import read_text
 from imagegate.hashing import fingerprint, sha256
 from imagegate.host import git
-from imagegate.image.context import EMPTY_FOLDER, repository_files
+from imagegate.image.build.context import EMPTY_FOLDER, repository_files
+from imagegate.image.build.dockerfile.template import template_files
 from imagegate.image.labels import BuildLabels
-from imagegate.image.target import Target
-from imagegate.image.template import template_files
+from imagegate.image.variant import Variant
 
 # Every other key of image.yaml is an input, so that a new key counts until it is listed here.
 _NO_INPUTS = {
@@ -42,22 +42,22 @@ class Inputs:
         return fingerprint(self.pins, self.settings, sorted(self.templates.values()), self.context)
 
 
-def inputs_of(target: Target) -> Inputs:
+def inputs_of(variant: Variant) -> Inputs:
     """Returns the inputs that the working tree gives the image."""
-    return _inputs(target, target.variant.context)
+    return _inputs(variant, variant.config.context)
 
 
-def inputs_as_pushed(target: Target, labels: BuildLabels, ignored: Mapping[str, str]) -> Inputs:
+def inputs_as_pushed(variant: Variant, labels: BuildLabels, ignored: Mapping[str, str]) -> Inputs:
     """Returns the tree's inputs, for comparing with an image whose push recorded these files that git ignores.
 
     A recorded file that this tree lacks counts as recorded, and an ignored file that was not recorded is left out.
     """
-    root = target.repository.root
+    root = variant.repository.root
     recorded = {parent for name in ignored for parent in (PurePosixPath(name), *PurePosixPath(name).parents)}
     present = (
-        n for n in target.variant.context if os.path.lexists(root / n) or PurePosixPath(n) not in recorded
+        n for n in variant.config.context if os.path.lexists(root / n) or PurePosixPath(n) not in recorded
     )
-    own = _inputs(target, tuple(present))
+    own = _inputs(variant, tuple(present))
     if labels.inputs in ("", own.hash):
         return own
     extra = _not_in_git(root, own.context) - {*ignored}
@@ -65,10 +65,10 @@ def inputs_as_pushed(target: Target, labels: BuildLabels, ignored: Mapping[str, 
     return replace(own, context={**ignored, **kept})
 
 
-def ignored_inputs(target: Target) -> dict[str, str]:
+def ignored_inputs(variant: Variant) -> dict[str, str]:
     """Returns the hash of each file of the context that git ignores."""
-    context = inputs_of(target).context
-    return {name: context[name] for name in sorted(_not_in_git(target.repository.root, context))}
+    context = inputs_of(variant).context
+    return {name: context[name] for name in sorted(_not_in_git(variant.repository.root, context))}
 
 
 def is_built_from(labels: BuildLabels, inputs: Inputs) -> bool:
@@ -81,17 +81,17 @@ def _not_in_git(root: Path, names: Collection[str]) -> set[str]:
     return git.ignored(root, names) | {name for name in names if PurePosixPath(name).name == EMPTY_FOLDER}
 
 
-def _inputs(target: Target, context: tuple[str, ...]) -> Inputs:
-    repository, variant = target.repository, target.variant
-    settings = {key: value for key, value in msgspec.to_builtins(variant).items() if key not in _NO_INPUTS}
-    files = repository_files(repository, context, target.described_in)
+def _inputs(variant: Variant, context: tuple[str, ...]) -> Inputs:
+    repository, config = variant.repository, variant.config
+    settings = {key: value for key, value in msgspec.to_builtins(config).items() if key not in _NO_INPUTS}
+    files = repository_files(repository, context, variant.described_in)
     return Inputs(
-        target.pins.build_hash(target.enabled),
+        variant.pins.build_hash(variant.enabled),
         # Which of the host's variables holds a secret is that host's own business.
-        fingerprint({**settings, "secrets": sorted(variant.secrets)}),
+        fingerprint({**settings, "secrets": sorted(config.secrets)}),
         {
             path.relative_to(repository.root).as_posix(): sha256(read_text(path).encode())
-            for path in template_files(repository, target.name, variant)
+            for path in template_files(repository, variant.name, config)
         },
         {name: fingerprint(file.hash, file.mode) for name, file in files.items()},
     )

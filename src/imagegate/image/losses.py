@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from imagegate.config.pins import Pins
-from imagegate.image.target import Target
+from imagegate.image.variant import Variant
 
 _MOST_FILES_NAMED = 5
 
@@ -18,10 +18,10 @@ class Loss:
     message: str
 
 
-def lapsed(earlier: Pins, pins: Pins, target: Target) -> Iterator[Loss]:
+def lapsed(earlier: Pins, pins: Pins, variant: Variant) -> Iterator[Loss]:
     """Yields the edits and stages that the repository still declares, that were pinned, and that `pins` lack."""
     before, now = ({overlay.name: overlay.edits for overlay in each.overlays} for each in (earlier, pins))
-    for overlay in target.overlays:
+    for overlay in variant.overlays:
         declared = {(step.edit.id, step.path) for step in overlay.steps}
         placed = {(edit.id, edit.file) for edit in now[overlay.name]}
         unplaced = {id_ for id_, _ in declared} - {id_ for id_, _ in placed}
@@ -31,7 +31,7 @@ def lapsed(earlier: Pins, pins: Pins, target: Target) -> Iterator[Loss]:
                 files.setdefault(edit.id, []).append(edit.file)
         for id_, paths in files.items():
             yield Loss(id_, "edit", f"the edit {id_} of {overlay.name} no longer applies to {_some(paths)}")
-    for stage in target.variant.stages:
+    for stage in variant.config.stages:
         if (name := stage.with_overlay) and before.get(name) and not now[name]:
             message = f"the stage {stage.name} would no longer run, since no edit of {name} applies"
             yield Loss(stage.name, "stage", message)

@@ -2,7 +2,7 @@
 
 from imagegate.config.stages import BaseStage, ScriptStage
 from imagegate.errors import BadInput, suggest
-from imagegate.image.target import Target
+from imagegate.image.variant import Variant
 
 # The control with no overlay but the site's kit.
 UNPATCHED = "base"
@@ -18,41 +18,41 @@ def unedited(overlay: str) -> str:
     return f"unedited-{overlay}"
 
 
-def proved_overlays(target: Target, stage: BaseStage) -> tuple[str, ...]:
+def proved_overlays(variant: Variant, stage: BaseStage) -> tuple[str, ...]:
     """The overlays that are on, and that name this stage as their proof."""
-    on = target.overlays_on
-    return tuple(name for name in on if target.overlay_definitions[name].proved_by == stage.name)
+    on = variant.overlays_on
+    return tuple(name for name in on if variant.overlay_definitions[name].proved_by == stage.name)
 
 
-def check_proofs(target: Target) -> None:
+def check_proofs(variant: Variant) -> None:
     """A proof that names no stage would never run, and never fail."""
-    for name, overlay in target.overlay_definitions.items():
+    for name, overlay in variant.overlay_definitions.items():
         stage = overlay.proved_by
-        if stage and stage not in target.variant.stage_names:
+        if stage and stage not in variant.config.stage_names:
             raise BadInput(
-                f"the overlay {name} is proved by the stage '{stage}', which {target.described_in} lacks",
-                remedy=f"Add that stage, or correct `proved_by`. {suggest(stage, target.variant.stage_names)}",
+                f"the overlay {name} is proved by the stage '{stage}', which {variant.described_in} lacks",
+                remedy=f"Add that stage, or correct `proved_by`. {suggest(stage, variant.config.stage_names)}",
             )
 
 
-def proof_controls(target: Target, stage: BaseStage) -> dict[str, str]:
+def proof_controls(variant: Variant, stage: BaseStage) -> dict[str, str]:
     """Returns the key of the control on which the stage must fail, for each overlay that it proves."""
     return {
-        name: unedited(name) if _keeps_new_files(target, name) else without(name)
-        for name in proved_overlays(target, stage)
+        name: unedited(name) if _keeps_new_files(variant, name) else without(name)
+        for name in proved_overlays(variant, stage)
     }
 
 
-def controls_of(target: Target, stage: BaseStage) -> tuple[str, ...]:
+def controls_of(variant: Variant, stage: BaseStage) -> tuple[str, ...]:
     """Returns the keys of all the controls that the stage runs on."""
     compares = isinstance(stage, ScriptStage) and stage.same_as_base
-    return (*([UNPATCHED] if compares else []), *proof_controls(target, stage).values())
+    return (*([UNPATCHED] if compares else []), *proof_controls(variant, stage).values())
 
 
-def _keeps_new_files(target: Target, name: str) -> bool:
+def _keeps_new_files(variant: Variant, name: str) -> bool:
     """A script that imports the overlay's helper would fail without it, whatever the overlay's edits do."""
-    pinned = (file for pin in target.pins.overlays if pin.name == name for file in pin.files)
+    pinned = (file for pin in variant.pins.overlays if pin.name == name for file in pin.files)
     changed = (file for file in pinned if file.before != file.after or file.executable is not None)
     is_new = {file.before is None for file in changed}
-    proves = target.overlay_definitions[name].proves
+    proves = variant.overlay_definitions[name].proves
     return proves == "edits" and is_new == {True, False}

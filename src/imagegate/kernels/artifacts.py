@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from imagegate.binary.ptx_header import write_header
+from imagegate.binary.cuda.ptx_header import write_header
 from imagegate.kernels.build import BuiltKernel
 
 HEADER = "kernels_ptx.h"

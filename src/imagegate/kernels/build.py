@@ -14,13 +14,13 @@ import msgspec
 from imagegate import console
 from imagegate.config.kernel_pins import KernelPin
 from imagegate.config.repository import Repository
-from imagegate.config.variant import RecipeBase, Variant
+from imagegate.config.variant import RecipeBase, VariantConfig
 from imagegate.hashing import fingerprint
 from imagegate.host import storage
 from imagegate.kernels import cache
 from imagegate.kernels.compile import Compiled, Module, compile_kernel
-from imagegate.kernels.compiler import Compiler
-from imagegate.kernels.host_compiler import host_compiler
+from imagegate.kernels.compilers.compiler import Compiler
+from imagegate.kernels.compilers.host import host_compiler
 from imagegate.kernels.plan import Plan, load_plans
 
 if TYPE_CHECKING:
@@ -56,9 +56,11 @@ class BuiltKernel:
         return self.files[self.pin.library]
 
 
-def build_kernels(repository: Repository, variant: Variant, image: KernelTarget) -> tuple[BuiltKernel, ...]:
-    plans = load_plans(repository, variant, image.stand_in)
-    return build_plans(plans, image, _remembered_abi(variant, image)) if plans else ()
+def build_kernels(
+    repository: Repository, config: VariantConfig, image: KernelTarget
+) -> tuple[BuiltKernel, ...]:
+    plans = load_plans(repository, config, image.stand_in)
+    return build_plans(plans, image, _remembered_abi(config, image)) if plans else ()
 
 
 def build_plans(
@@ -104,14 +106,14 @@ def _find_compiler(plan: Plan, image: KernelTarget) -> Compiler:
     if where == "host":
         return host_compiler(plan.toolchain_name, plan.toolchain)
     # The Docker SDK is slow to import, and a host's compiler needs none of it.
-    from imagegate.kernels.container_compiler import container_compiler
+    from imagegate.kernels.compilers.container import container_compiler
 
     builder = image.base() if where == "base" else image.resolve_image(where)
     return container_compiler(plan.toolchain_name, plan.toolchain, image.engine(), builder)
 
 
-def _remembered_abi(variant: Variant, image: KernelTarget) -> bool | None:
-    key = fingerprint(image.base_key, image.python, variant.env)
+def _remembered_abi(config: VariantConfig, image: KernelTarget) -> bool | None:
+    key = fingerprint(image.base_key, image.python, config.env)
     path = storage.cache_dir() / "kernels" / f"abi-{key}.json"
     try:
         remembered: bool | None = msgspec.json.decode(path.read_bytes(), type=bool | None)

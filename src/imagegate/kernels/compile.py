@@ -7,12 +7,12 @@ from pathlib import PurePosixPath
 
 import msgspec
 
-from imagegate.binary import fatbin, ptx
+from imagegate.binary.cuda import fatbin, ptx
 from imagegate.config.kernel_pins import ModulePin
 from imagegate.errors import BadInput, Unavailable
 from imagegate.hashing import sha256
-from imagegate.kernels import portable
-from imagegate.kernels.compiler import OUT, Compiler, Ran
+from imagegate.kernels.compilers import portable
+from imagegate.kernels.compilers.compiler import OUT, Compiler, Ran
 from imagegate.kernels.plan import Plan
 
 _SHOWN_LINES = 30

@@ -44,7 +44,7 @@ def expect(
     return Expectations(modules, tuple(differences([kernel.pin for kernel in built], pinned)))
 
 
-def reasons(verdicts: Sequence[gate.Verdict], where: str) -> Iterator[Reason]:
+def reasons(verdicts: Sequence[gate.ModuleVerdict], where: str) -> Iterator[Reason]:
     for verdict in verdicts:
         module = f"module {verdict.name} for {verdict.arch}"
         if verdict.result == "ABSENT":

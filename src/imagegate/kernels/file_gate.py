@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from imagegate.binary import elf
-from imagegate.binary.elf_layout import ElfError
-from imagegate.binary.ptx_scan import Code
+from imagegate.binary.cuda.ptx_scan import Code
+from imagegate.binary.elf import dynamic
+from imagegate.binary.elf.layout import ElfError
 from imagegate.errors import BadInput, suggest
 from imagegate.kernels import gate
 from imagegate.kernels.expectations import Expectations
@@ -14,7 +14,7 @@ from imagegate.kernels.plan import Plan
 
 def judge_file(
     path: Path, codes: Sequence[Code], plans: Sequence[Plan], expected: Expectations, wanted: Sequence[str]
-) -> list[gate.Verdict]:
+) -> list[gate.ModuleVerdict]:
     """A kernel's library must hold that kernel, a .ptx file one module, and any other file every module."""
     names = (path.name, _soname(path))
     own = next((plan for plan in plans if plan.library_name in names), None)
@@ -31,13 +31,13 @@ def judge_file(
     return present if present and [code.form for code in codes] == ["text"] else verdicts
 
 
-def _is_selected(verdict: gate.Verdict, selector: str) -> bool:
+def _is_selected(verdict: gate.ModuleVerdict, selector: str) -> bool:
     name, _, arch = selector.lower().partition("@")
     return name in ("", verdict.name.lower()) and arch in ("", verdict.arch)
 
 
 def _soname(path: Path) -> str | None:
     try:
-        return elf.read(path).soname if path.is_file() else None
+        return dynamic.read(path).soname if path.is_file() else None
     except ElfError:
         return None

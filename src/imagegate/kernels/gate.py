@@ -11,8 +11,8 @@ from typing import Literal
 
 import msgspec
 
-from imagegate.binary import ptx
-from imagegate.binary.ptx_scan import Code, scan
+from imagegate.binary.cuda import ptx
+from imagegate.binary.cuda.ptx_scan import Code, scan
 from imagegate.config.kernel import TokenRule
 from imagegate.config.kernel_pins import KernelPin, ModulePin
 from imagegate.kernels.build import BuiltKernel
@@ -31,7 +31,7 @@ class Expected:
     machine_code: frozenset[str] | None = None
 
 
-class Verdict(msgspec.Struct, frozen=True, kw_only=True):
+class ModuleVerdict(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     arch: str
     result: Literal["OK", "MISMATCH", "ABSENT"]
@@ -77,7 +77,7 @@ def from_pin(pin: KernelPin, rules: Mapping[str, Mapping[str, TokenRule]]) -> li
     return [Expected(module, rules.get(module.name, {})) for module in pin.modules]
 
 
-def judge(expected: Sequence[Expected], codes: Sequence[Code], exclusive: bool) -> list[Verdict]:
+def judge(expected: Sequence[Expected], codes: Sequence[Code], exclusive: bool) -> list[ModuleVerdict]:
     """Every copy of a module must be right, since nothing says which one the program loads.
 
     `exclusive` says that the file is a kernel's own library, where code that nobody expects is wrong as well.
@@ -137,7 +137,9 @@ def _owners(
     return [index for index in related if pins[index].arch == code.arch] or related[:1]
 
 
-def _verdict(module: Expected, copies: Sequence[_Found], codes: Sequence[Code], exclusive: bool) -> Verdict:
+def _verdict(
+    module: Expected, copies: Sequence[_Found], codes: Sequence[Code], exclusive: bool
+) -> ModuleVerdict:
     pin = module.pin
     details: list[str] = []
     broken: list[str] = []
@@ -151,7 +153,7 @@ def _verdict(module: Expected, copies: Sequence[_Found], codes: Sequence[Code], 
                 details.append("its PTX is right, and its machine code is not that of a fresh build")
         if found.code.is_ptx:
             broken += _broken_rules(module.rules, ptx.lines(found.code.read()))
-    return Verdict(
+    return ModuleVerdict(
         name=pin.name,
         arch=pin.arch,
         result="MISMATCH" if details else "OK" if copies else "ABSENT",
@@ -162,8 +164,8 @@ def _verdict(module: Expected, copies: Sequence[_Found], codes: Sequence[Code], 
     )
 
 
-def _stray(found: _Found) -> Verdict:
-    return Verdict(
+def _stray(found: _Found) -> ModuleVerdict:
+    return ModuleVerdict(
         name=found.code.label or min(found.entries, default="unnamed"),
         arch=found.code.arch,
         result="MISMATCH",

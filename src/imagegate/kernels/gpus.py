@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from imagegate.binary import ptx
-from imagegate.binary.ptx_scan import Code
+from imagegate.binary.cuda import ptx
+from imagegate.binary.cuda.ptx_scan import Code
 
 Version = tuple[int, int]
 

@@ -6,13 +6,13 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
-from imagegate.config import yaml_file
 from imagegate.config.kernel import Kernel
 from imagegate.config.kernel_pins import KernelPin, ModulePin
+from imagegate.config.reading import yaml_file
 from imagegate.config.recipe import Recipe
 from imagegate.config.repository import Repository
 from imagegate.config.toolchain import Toolchain
-from imagegate.config.variant import RecipeBase, Variant
+from imagegate.config.variant import RecipeBase, VariantConfig
 from imagegate.errors import BadInput, suggest
 from imagegate.hashing import fingerprint, sha256
 from imagegate.kernels.sources import Sources, gather
@@ -81,11 +81,11 @@ class Plan:
         )
 
 
-def load_plans(repository: Repository, variant: Variant, stand_in: bool) -> tuple[Plan, ...]:
+def load_plans(repository: Repository, config: VariantConfig, stand_in: bool) -> tuple[Plan, ...]:
     plans = []
-    for name in variant.kernels:
+    for name in config.kernels:
         kernel = yaml_file.load(repository.definition("kernels", name, "kernel.yaml"), Kernel)
-        toolchain_name = variant.toolchain or kernel.toolchain
+        toolchain_name = config.toolchain or kernel.toolchain
         toolchain = load_toolchain(repository, toolchain_name)
         if stand_in and toolchain.stand_in:
             toolchain_name, toolchain = toolchain.stand_in, load_toolchain(repository, toolchain.stand_in)
@@ -108,9 +108,9 @@ def load_toolchain(repository: Repository, name: str) -> Toolchain:
     return yaml_file.load(path, Toolchain)
 
 
-def definition_hash(repository: Repository, variant: Variant, stand_in: bool) -> str:
+def definition_hash(repository: Repository, config: VariantConfig, stand_in: bool) -> str:
     """Changes with anything in the repository that the `ptx` stage judges by, pinned or not."""
-    plans = load_plans(repository, variant, stand_in)
+    plans = load_plans(repository, config, stand_in)
     return fingerprint([(plan.pin(None), plan.kernel.tokens) for plan in plans])
 
 

@@ -1,7 +1,7 @@
 """`kernels/settings.yaml`, which may be left out."""
 
-from imagegate.config import yaml_file
 from imagegate.config.kernel import KernelSettings
+from imagegate.config.reading import yaml_file
 from imagegate.config.repository import Repository
 
 

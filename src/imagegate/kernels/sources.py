@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from imagegate.config.checkout import refuse_lfs_pointer, refuse_private_key
 from imagegate.config.kernel import Kernel
+from imagegate.config.reading.checkout import refuse_lfs_pointer, refuse_private_key
 from imagegate.config.repository import Repository
 from imagegate.errors import BadInput
 

@@ -9,10 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import NoReturn
 
-from imagegate.config import checksums
-from imagegate.config.checkout import LONGEST_LFS_POINTER, is_litter, refuse_lfs_pointer, refuse_private_key
 from imagegate.config.overlay import Copy, Delete, Prebuilt, Wheel
-from imagegate.config.text import shown
+from imagegate.config.reading import checksums
+from imagegate.config.reading.checkout import (
+    LONGEST_LFS_POINTER,
+    is_litter,
+    refuse_lfs_pointer,
+    refuse_private_key,
+)
+from imagegate.config.reading.text import shown
 from imagegate.errors import BadInput, Drift
 from imagegate.hashing import sha256_of_file
 from imagegate.host import blobs, wheels
@@ -34,7 +39,7 @@ class Content:
 
 
 @dataclass(frozen=True)
-class Tree:
+class AddedFiles:
     """What an edit brings, by path below its `file`. The path is empty where that is the file itself."""
 
     files: dict[str, Content]
@@ -48,19 +53,19 @@ def with_execute_bits(mode: int, executable: bool | None) -> int:
     return mode | (mode & 0o444) >> 2 if executable else mode & ~0o111
 
 
-def of_edit(edit: Copy | Delete | Wheel | Prebuilt, folder: Path) -> Tree:
+def of_edit(edit: Copy | Delete | Wheel | Prebuilt, folder: Path) -> AddedFiles:
     """Returns what the edit brings. Raises BadInput for a Git LFS pointer or a private key among it."""
     if isinstance(edit, Delete):
-        return Tree({"": Content(None)})
+        return AddedFiles({"": Content(None)})
     if isinstance(edit, Wheel):
-        return Tree(_of_wheel(_wheel_file(edit, folder)))
+        return AddedFiles(_of_wheel(_wheel_file(edit, folder)))
     if isinstance(edit, Prebuilt):
         return _of_prebuilt(own_file(folder, edit.prebuilt), folder)
     path = own_file(folder, edit.copy)
-    return of_folder(path, folder) if path.is_dir() else Tree(_of_files({"": path}, path))
+    return of_folder(path, folder) if path.is_dir() else AddedFiles(_of_files({"": path}, path))
 
 
-def of_folder(folder: Path, owner: Path) -> Tree:
+def of_folder(folder: Path, owner: Path) -> AddedFiles:
     """Returns everything below `folder`. A link may lead to any file inside `owner`, and arrives as that file."""
     found, empty = [], []
     for parent, folders, files in os.walk(folder, onerror=_unreadable):
@@ -79,7 +84,9 @@ def of_folder(folder: Path, owner: Path) -> Tree:
             raise BadInput(f"{shown(path)} is a link to a folder", remedy="Put the folder itself there.")
     if all(is_litter(PurePosixPath(name)) for name in paths):
         raise BadInput(f"{shown(folder)} holds no file", remedy="Add the files, or correct the path.")
-    return Tree(_of_files(paths, folder), sorted(path.as_posix() for path in empty if not is_litter(path)))
+    return AddedFiles(
+        _of_files(paths, folder), sorted(path.as_posix() for path in empty if not is_litter(path))
+    )
 
 
 def _unreadable(error: OSError) -> NoReturn:
@@ -118,7 +125,7 @@ def _check_size(origin: Path, sizes: list[int]) -> None:
         )
 
 
-def _of_prebuilt(folder: Path, owner: Path) -> Tree:
+def _of_prebuilt(folder: Path, owner: Path) -> AddedFiles:
     manifest = own_file(owner, str((folder / checksums.MANIFEST).relative_to(owner)))
     tree = of_folder(folder, owner)
     tree.files.pop(checksums.MANIFEST, None)

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
-from imagegate.config import yaml_file
 from imagegate.config.overlay_pins import base_hashes
 from imagegate.config.pins import Pins
+from imagegate.config.reading import yaml_file
+from imagegate.config.reading.text import shown
 from imagegate.config.repository import Repository
-from imagegate.config.text import shown
 from imagegate.errors import BadInput, Drift, suggest
 from imagegate.host import blobs, storage
 from imagegate.host.blobs import Allowance, Blob, Data

@@ -14,11 +14,15 @@ from imagegate.host import storage
 from imagegate.host.blobs import Data, read_all
 from imagegate.overlay.document import LARGEST_EDITED_FILE
 from imagegate.overlay.patching import FileOutcome, patch_file
-from imagegate.overlay.source import Step
+from imagegate.overlay.source import FileEdit
 
 
 def remembered(
-    overlay: str, steps: Sequence[Step], keeps: Sequence[str], base: Data | None, origin: Data | None = None
+    overlay: str,
+    steps: Sequence[FileEdit],
+    keeps: Sequence[str],
+    base: Data | None,
+    origin: Data | None = None,
 ) -> FileOutcome:
     """`patch_file`, through the cache."""
     if base is None or len(base) > LARGEST_EDITED_FILE or any(step.is_whole for step in steps):
@@ -39,6 +43,6 @@ def remembered(
 @cache
 def _engine() -> str:
     """Everything but its arguments that `patch_file` depends on."""
-    code = [*sorted(Path(__file__).parent.glob("*.py")), Path(schema.__file__)]
+    code = [*sorted(Path(__file__).parent.rglob("*.py")), Path(schema.__file__)]
     parser = [path.name for path in Path(ast_grep_py.__file__).parents[1].glob("ast_grep_py-*")]
     return fingerprint(sys.version, parser, [sha256(path.read_bytes()) for path in code])

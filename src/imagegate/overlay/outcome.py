@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 
 from imagegate.errors import BadInput, Drift, ImagegateError
 from imagegate.host.blobs import Data, read_all
-from imagegate.overlay import memo, soundness
+from imagegate.overlay import memo
 from imagegate.overlay.document import Unfit, editable, read
-from imagegate.overlay.names import Import
 from imagegate.overlay.patching import EditReport, Problem, patch_file
-from imagegate.overlay.source import OverlaySource, Step
+from imagegate.overlay.python import soundness
+from imagegate.overlay.python.names import Import
+from imagegate.overlay.source import FileEdit, OverlaySource
 
 Files = Mapping[str, Data | None]
 
@@ -37,7 +38,7 @@ class Outcome:
         return not self.problems and not any(report.failed for report in self.reports)
 
 
-def steps_by_path(source: OverlaySource) -> dict[str, list[Step]]:
+def steps_by_path(source: OverlaySource) -> dict[str, list[FileEdit]]:
     steps = defaultdict(list)
     for step in source.steps:
         steps[step.path].append(step)

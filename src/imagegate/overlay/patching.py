@@ -15,12 +15,14 @@ from typing import Literal
 
 from imagegate.config import overlay as schema
 from imagegate.host.blobs import Data, read_all
-from imagegate.overlay import kinds, series, soundness
-from imagegate.overlay.changes import Change, Overlap, Site, render
+from imagegate.overlay.diffs import series
+from imagegate.overlay.diffs.unified import NO_FILE
 from imagegate.overlay.document import Document, Unfit, editable, is_python, read
-from imagegate.overlay.names import Import, new_attributes, new_statements
-from imagegate.overlay.source import Step
-from imagegate.overlay.unified_diff import NO_FILE
+from imagegate.overlay.edits import kinds
+from imagegate.overlay.edits.changes import EditSite, Overlap, TextChange, render
+from imagegate.overlay.python import soundness
+from imagegate.overlay.python.names import Import, new_attributes, new_statements
+from imagegate.overlay.source import FileEdit
 
 State = Literal["applied", "present", "missing", "ambiguous"]
 
@@ -69,7 +71,7 @@ class FileOutcome:
 class _Found:
     state: State
     matches: int = 0
-    changes: tuple[Change, ...] = ()
+    changes: tuple[TextChange, ...] = ()
     notes: tuple[str, ...] = ()
     alternative: str | None = None
 
@@ -78,7 +80,11 @@ _NO_FILE = _Found("missing", notes=("the file does not exist",))
 
 
 def patch_file(
-    overlay: str, steps: Sequence[Step], keeps: Sequence[str], base: Data | None, origin: Data | None = None
+    overlay: str,
+    steps: Sequence[FileEdit],
+    keeps: Sequence[str],
+    base: Data | None,
+    origin: Data | None = None,
 ) -> FileOutcome:
     """Make an overlay's steps for one path. `origin` is the file that a diff renames or copies to it."""
     path = steps[0].path
@@ -112,12 +118,12 @@ def patch_file(
     return FileOutcome(base if problems else data, reports, tuple(problems), executable, imports)
 
 
-def states(steps: Sequence[Step], data: Data | None) -> list[State]:
+def states(steps: Sequence[FileEdit], data: Data | None) -> list[State]:
     """What each step would report on this file, taken as it is."""
     return [_find(step, steps, data).state for step in steps]
 
 
-def unchecked(steps: Sequence[Step], data: Data) -> Data:
+def unchecked(steps: Sequence[FileEdit], data: Data) -> Data:
     """The file after some of an overlay's in-place steps, which need not make a sound file by themselves."""
     changes = [(step.edit.id, change) for step in steps for change in _find(step, steps, data).changes]
     return _document(steps, data).encode(render(_document(steps, data).text, changes)) if changes else data
@@ -142,7 +148,7 @@ def _mentions(name: str, text: str) -> tuple[int, ...]:
     return text.count(name), sum(len(word.findall(line)) for line in lines), in_code
 
 
-def _executable(steps: Sequence[Step]) -> bool | None:
+def _executable(steps: Sequence[FileEdit]) -> bool | None:
     """A copy can add the bit and not take it away, since a checkout on Windows has it on no file."""
     said = [step.diff.executable for step in steps if step.diff and step.diff.changes_mode]
     if said:
@@ -157,7 +163,7 @@ def _executable(steps: Sequence[Step]) -> bool | None:
 
 
 def _survey(
-    steps: Sequence[Step], base: Data | None, origin: Data | None
+    steps: Sequence[FileEdit], base: Data | None, origin: Data | None
 ) -> tuple[list[_Found], Data | None]:
     """Whole files are put in place first, and the other edits look at those."""
     whole = {n: _find_whole(step, base, origin) for n, step in enumerate(steps) if step.is_whole}
@@ -165,7 +171,7 @@ def _survey(
     return [whole[n][0] if n in whole else _find(step, steps, data) for n, step in enumerate(steps)], data
 
 
-def _find_whole(step: Step, base: Data | None, origin: Data | None) -> tuple[_Found, Data | None]:
+def _find_whole(step: FileEdit, base: Data | None, origin: Data | None) -> tuple[_Found, Data | None]:
     if step.content:
         data = step.content.data
     else:
@@ -181,7 +187,7 @@ def _find_whole(step: Step, base: Data | None, origin: Data | None) -> tuple[_Fo
     return _Found("present" if data == base else "applied", 1), data
 
 
-def _first_version(steps: Sequence[Step], origin: Data | None, data: Data) -> Document | None:
+def _first_version(steps: Sequence[FileEdit], origin: Data | None, data: Data) -> Document | None:
     """What a diff edits after it has created or moved the file, so that those edits are checked as any are."""
     diff = next((step.diff for step in steps if step.diff and step.is_whole), None)
     if diff is None or not steps[0].path.endswith(".py"):
@@ -190,7 +196,7 @@ def _first_version(steps: Sequence[Step], origin: Data | None, data: Data) -> Do
     return None if first is None or first == data else _document(steps, first)
 
 
-def _document(steps: Sequence[Step], data: Data) -> Document:
+def _document(steps: Sequence[FileEdit], data: Data) -> Document:
     structural = any(
         isinstance(s.edit, schema.InPlaceEdit) and not isinstance(s.edit, schema.Replace) for s in steps
     )
@@ -198,7 +204,7 @@ def _document(steps: Sequence[Step], data: Data) -> Document:
     return read(text, structural or is_python(steps[0].path, text))
 
 
-def _find(step: Step, steps: Sequence[Step], data: Data | None) -> _Found:
+def _find(step: FileEdit, steps: Sequence[FileEdit], data: Data | None) -> _Found:
     if step.is_whole:
         return _find_whole(step, data, None)[0]
     if data is None:
@@ -250,7 +256,7 @@ def _find_in_place(edit: schema.InPlaceEdit, document: Document, *, explain: boo
     return _Found("missing" if matches < expected.min else "ambiguous", matches, notes=tuple(notes))
 
 
-def _listed(sites: Sequence[Site], document: Document) -> list[str]:
+def _listed(sites: Sequence[EditSite], document: Document) -> list[str]:
     offsets = sorted(site.offset for site in sites)
     return [f"found: {kinds.quote_line(document, offset)}" for offset in offsets[:_MOST_LINES_SHOWN]]
 
@@ -266,14 +272,14 @@ def _find_hunks(diff: series.Series, document: Document) -> _Found:
     return _Found("applied" if changes else "present", sum(len(p.hunks) for p in diff.patches), changes)
 
 
-def _reports(overlay: str, step: Step, found: _Found) -> list[EditReport]:
+def _reports(overlay: str, step: FileEdit, found: _Found) -> list[EditReport]:
     """One for each patch of a series that fits, and else one."""
     if step.diff and len(step.diff.patches) > 1 and found.state in ("applied", "present"):
         return [_report(overlay, step, replace(found, matches=len(p.hunks) or 1)) for p in step.diff.patches]
     return [_report(overlay, step, found)]
 
 
-def _report(overlay: str, step: Step, found: _Found) -> EditReport:
+def _report(overlay: str, step: FileEdit, found: _Found) -> EditReport:
     edit = step.edit
     is_absent = found == _NO_FILE
     allowed = edit.optional or not found.notes or (is_absent and edit.may_lack is not None)
@@ -283,13 +289,13 @@ def _report(overlay: str, step: Step, found: _Found) -> EditReport:
     )
 
 
-def _is_unread(steps: Sequence[Step]) -> bool:
+def _is_unread(steps: Sequence[FileEdit]) -> bool:
     """Whether a whole file is taken as it comes: a wheel's files, and all that is not Python."""
     return isinstance(steps[0].edit, schema.Wheel) or not steps[0].path.endswith(".py")
 
 
 def _new_imports(
-    steps: Sequence[Step], base: Data | None, before: Document | None, data: Data
+    steps: Sequence[FileEdit], base: Data | None, before: Document | None, data: Data
 ) -> tuple[Import, ...]:
     path = steps[0].path
     found: set[Import] = set()
@@ -301,7 +307,7 @@ def _new_imports(
     return tuple(sorted(found))
 
 
-def _unsound(steps: Sequence[Step], before: Document | None, data: Data) -> Iterator[Problem]:
+def _unsound(steps: Sequence[FileEdit], before: Document | None, data: Data) -> Iterator[Problem]:
     path = steps[0].path
     if before is None and _is_unread(steps):
         return
@@ -320,7 +326,7 @@ def _unsound(steps: Sequence[Step], before: Document | None, data: Data) -> Iter
             yield Problem(f"the edit {step.edit.id} would change {path} again if the overlay ran twice")
 
 
-def _has_work(step: Step, steps: Sequence[Step], data: Data) -> bool:
+def _has_work(step: FileEdit, steps: Sequence[FileEdit], data: Data) -> bool:
     if isinstance(step.edit, schema.InPlaceEdit):
         return any(site.changes for site in kinds.sites(step.edit, _document(steps, data)))
     return bool(_find(step, steps, data).changes)

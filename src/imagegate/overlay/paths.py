@@ -5,8 +5,8 @@ import posixpath
 import re
 from pathlib import Path, PurePosixPath
 
-from imagegate.config.checkout import is_litter
-from imagegate.config.text import shown
+from imagegate.config.reading.checkout import is_litter
+from imagegate.config.reading.text import shown
 from imagegate.errors import BadInput
 
 # Tools keep these beside a team's files. Bytecode could win over its source, and git's folder holds logins.

@@ -10,25 +10,25 @@ from pathlib import Path
 import yaml
 
 from imagegate.config import overlay as schema
-from imagegate.config import yaml_file
-from imagegate.config.convert import convert, entries, fail, place
 from imagegate.config.overlay import Overlay, several
+from imagegate.config.reading import yaml_file
+from imagegate.config.reading.convert import convert, entries, fail, place
+from imagegate.config.reading.text import shown
 from imagegate.config.repository import Repository
-from imagegate.config.text import shown
 from imagegate.errors import BadInput, Drift
 from imagegate.overlay import contents
-from imagegate.overlay.contents import Content, Tree
-from imagegate.overlay.diff_files import series_by_path
+from imagegate.overlay.contents import AddedFiles, Content
+from imagegate.overlay.diffs.files import series_by_path
+from imagegate.overlay.diffs.series import Series
 from imagegate.overlay.document import Unfit
-from imagegate.overlay.kinds import check_code
+from imagegate.overlay.edits.kinds import check_code
 from imagegate.overlay.paths import in_image
-from imagegate.overlay.series import Series
 
 DEFINITION = "overlay.yaml"
 
 
 @dataclass(frozen=True)
-class Step:
+class FileEdit:
     """One edit in one file, with what the edit brings: the file's new content, or its part of a diff."""
 
     edit: schema.Edit
@@ -53,7 +53,7 @@ class OverlaySource:
     folder: Path
     definition: Overlay
     # With those for a desktop's litter, which `steps` leaves out.
-    all_steps: tuple[Step, ...]
+    all_steps: tuple[FileEdit, ...]
     empty_folders: tuple[str, ...] = ()
     kept_litter: frozenset[str] = frozenset()
 
@@ -63,7 +63,7 @@ class OverlaySource:
         return frozenset(step.path for step in self.all_steps if step.content and step.content.is_litter)
 
     @cached_property
-    def steps(self) -> tuple[Step, ...]:
+    def steps(self) -> tuple[FileEdit, ...]:
         """What it does to each file."""
         left_out = self.litter - self.kept_litter
         return tuple(step for step in self.all_steps if step.path not in left_out)
@@ -102,7 +102,7 @@ def read_overlay(folder: Path) -> OverlaySource:
     root = _composed(folder / DEFINITION)
     definition = convert(root, Overlay)
     assert isinstance(root, yaml.MappingNode)
-    steps: list[Step] = []
+    steps: list[FileEdit] = []
     empty_folders: list[str] = []
     for edit, node in zip(definition.edits, entries(root)["edits"][1].value, strict=True):
         try:
@@ -157,22 +157,24 @@ def _with_settings(root: yaml.MappingNode) -> yaml.MappingNode:
     return yaml.MappingNode(root.tag, list(keys.values()), root.start_mark, root.end_mark)
 
 
-def _steps(edit: schema.Edit, folder: Path) -> tuple[list[Step], list[str]]:
+def _steps(edit: schema.Edit, folder: Path) -> tuple[list[FileEdit], list[str]]:
     """The edit's steps, and the empty folders that it brings."""
     files = tuple(dict.fromkeys(map(in_image, several(edit.file))))
     if not files and not isinstance(edit, schema.Diff | schema.Wheel):
         raise BadInput("the key 'file' is missing", remedy="Add 'file: ...' there.")
     if isinstance(edit, schema.Diff):
-        return [Step(edit, path, diff=diff) for path, diff in series_by_path(edit, files, folder).items()], []
+        return [
+            FileEdit(edit, path, diff=diff) for path, diff in series_by_path(edit, files, folder).items()
+        ], []
     if isinstance(edit, schema.Copy | schema.Delete | schema.Wheel | schema.Prebuilt):
         return _placed(edit, contents.of_edit(edit, folder), files or [""])
     check_code(edit)
-    return [Step(edit, file) for file in files], []
+    return [FileEdit(edit, file) for file in files], []
 
 
-def _placed(edit: schema.Edit, tree: Tree, roots: Collection[str]) -> tuple[list[Step], list[str]]:
+def _placed(edit: schema.Edit, tree: AddedFiles, roots: Collection[str]) -> tuple[list[FileEdit], list[str]]:
     def paths(names: Iterable[str]) -> list[tuple[str, str]]:
         return [(in_image(posixpath.join(root, name)), name) for root in roots for name in names]
 
-    steps = [Step(edit, path, tree.files[name]) for path, name in paths(tree.files)]
+    steps = [FileEdit(edit, path, tree.files[name]) for path, name in paths(tree.files)]
     return steps, [path for path, _ in paths(tree.empty_folders)]

@@ -12,7 +12,7 @@ from imagegate.host.blobs import Contents, hash_of, unread
 from imagegate.overlay import pinned
 from imagegate.overlay.outcome import Files, Outcome, failure, steps_by_path, try_overlay
 from imagegate.overlay.patching import EditReport, Problem, lost, states, unchecked
-from imagegate.overlay.source import OverlaySource, Step
+from imagegate.overlay.source import FileEdit, OverlaySource
 
 # Of overlays that are off by default and share files, since each combination of them is pinned.
 MOST_COMBINED = 8
@@ -37,7 +37,7 @@ class _Layer:
     outcome: Outcome
 
     @cached_property
-    def steps(self) -> Mapping[str, list[Step]]:
+    def steps(self) -> Mapping[str, list[FileEdit]]:
         return steps_by_path(self.outcome.source)
 
     @cached_property

@@ -10,11 +10,12 @@ from typing import Literal, NamedTuple
 from imagegate.config import overlay as schema
 from imagegate.config.overlay_pins import EditPin, OverlayPin, base_hashes
 from imagegate.host.blobs import Data, hash_of, read_all, unread
-from imagegate.overlay import kinds, unified_diff
+from imagegate.overlay.diffs import unified
 from imagegate.overlay.document import Unfit, is_python, read
+from imagegate.overlay.edits import kinds
 from imagegate.overlay.outcome import Files, Outcome
 from imagegate.overlay.patching import EditReport
-from imagegate.overlay.source import OverlaySource, Step
+from imagegate.overlay.source import FileEdit, OverlaySource
 from imagegate.overlay.stack import try_stack
 
 # applies   it still has work to do
@@ -97,7 +98,7 @@ def _fate(report: EditReport) -> Fate:
     return "lapsed" if report.skipped else "merged" if report.state == "present" else "applies"
 
 
-def _remarks(report: EditReport, pin: EditPin | None, step: Step, changed: bool) -> Iterator[str]:
+def _remarks(report: EditReport, pin: EditPin | None, step: FileEdit, changed: bool) -> Iterator[str]:
     if report.skipped:
         yield "it is optional, so the image will go without it"
     if report.state != "applied":
@@ -114,7 +115,7 @@ def _remarks(report: EditReport, pin: EditPin | None, step: Step, changed: bool)
         yield f"its alternative {report.alternative} applies, in place of {pin.alternative}"
 
 
-def _around(step: Step, was: Data | None, now: Data | None, fate: Fate) -> str | None:
+def _around(step: FileEdit, was: Data | None, now: Data | None, fate: Fate) -> str | None:
     """Upstream's changes near the edit's places in either file. All of them, if it had no place to be near."""
     # A new file is no change to read, and an import goes wherever the others end.
     if fate == "applies" and (was is None or isinstance(step.edit, schema.AddImport)):
@@ -174,7 +175,7 @@ def _near(line: int, places: Sequence[range], reach: int) -> bool:
     return any(place.start - reach <= line < place.stop + reach for place in places)
 
 
-def _lines_of(step: Step, data: bytes | None) -> list[range]:
+def _lines_of(step: FileEdit, data: bytes | None) -> list[range]:
     """Where the edit would act in this file, as lines counted from 0."""
     if data is None or step.is_whole:
         return []
@@ -193,7 +194,7 @@ def _lines_of(step: Step, data: bytes | None) -> list[range]:
                 s
                 for patch in (step.diff.patches if step.diff else ())
                 for hunk in patch.hunks
-                for s in unified_diff.hunk_sites(hunk, document)
+                for s in unified.hunk_sites(hunk, document)
             ),
         ]
     except (Unfit, RecursionError):

@@ -10,7 +10,7 @@ from imagegate.registry.manifests import DEEPEST_INDEX, Corrupt, Manifest
 _MOST_PLATFORMS = 64
 
 
-class Settings(msgspec.Struct, frozen=True, rename="pascal"):
+class ImageConfig(msgspec.Struct, frozen=True, rename="pascal"):
     env: tuple[str, ...] | None = None
     labels: dict[str, str] | None = None
     user: str | None = None
@@ -21,7 +21,7 @@ class Settings(msgspec.Struct, frozen=True, rename="pascal"):
 
 class _Config(msgspec.Struct):
     architecture: str = ""
-    config: Settings | None = None
+    config: ImageConfig | None = None
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class PlatformImage:
     manifest: Manifest
     config_digest: str
     architecture: str
-    settings: Settings
+    settings: ImageConfig
 
     @property
     def platform(self) -> str:
@@ -49,7 +49,7 @@ def platform_images(client: Client, manifest: Manifest, depth: int = 0) -> list[
             config = msgspec.json.decode(client.document(blob), type=_Config)
         except (ValueError, RecursionError, msgspec.DecodeError) as error:
             raise Corrupt(f"{where} has no image config: {error}") from error
-        return [PlatformImage(manifest, blob.digest, config.architecture, config.config or Settings())]
+        return [PlatformImage(manifest, blob.digest, config.architecture, config.config or ImageConfig())]
     if depth >= DEEPEST_INDEX or len(manifest.children) > _MOST_PLATFORMS:
         raise Corrupt(f"{where} is past the limit of {DEEPEST_INDEX} indexes deep, or {_MOST_PLATFORMS} wide")
     return [

@@ -51,7 +51,7 @@ class Descriptor(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit
         return (self.annotations or {}).get(name, "")
 
 
-class Content(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+class ManifestContent(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     schema_version: int
     media_type: str | None = None
     artifact_type: str | None = None
@@ -67,12 +67,12 @@ class Manifest:
     raw: bytes
     digest: str
     media_type: str
-    content: Content
+    content: ManifestContent
 
     @classmethod
     def parse(cls, raw: bytes, where: str) -> "Manifest":
         try:
-            content = msgspec.json.decode(raw, type=Content)
+            content = msgspec.json.decode(raw, type=ManifestContent)
         except (ValueError, RecursionError, msgspec.DecodeError, BadInput) as error:
             raise Corrupt(f"{where} is not a manifest: {str(error).splitlines()[0][:200]}") from error
         media_type = content.media_type or (OCI_MANIFEST if content.config else OCI_INDEX)
@@ -84,12 +84,12 @@ class Manifest:
         return cls(raw, digest_of(raw), media_type, content)
 
     @classmethod
-    def of(cls, content: Content) -> "Manifest":
+    def of(cls, content: ManifestContent) -> "Manifest":
         return cls.parse(msgspec.json.encode(content), "a new manifest")
 
     @classmethod
     def index_of(cls, children: Iterable[Descriptor]) -> "Manifest":
-        return cls.of(Content(schema_version=2, media_type=OCI_INDEX, manifests=tuple(children)))
+        return cls.of(ManifestContent(schema_version=2, media_type=OCI_INDEX, manifests=tuple(children)))
 
     @property
     def children(self) -> tuple[Descriptor, ...]:

@@ -5,19 +5,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from imagegate.attest.records import Build, Patch, now
+from imagegate.channels.images.release_record import read_release_record
+from imagegate.channels.session import RegistrySession
 from imagegate.config.pins import Pins
 from imagegate.errors import BadInput
 from imagegate.image.labels import PREFIX
 from imagegate.registry.images import PlatformImage
-from imagegate.release.dossier import read_dossier
-from imagegate.release.records import Build, Patch, now
-from imagegate.release.site import Site
 from imagegate.report import hunks
 from imagegate.report.changes import Change, changes
 from imagegate.report.recorded import base_title, recorded_packages, recorded_pins
 from imagegate.report.stage_results import StageResult, stage_results
+from imagegate.verify.contents.sizes import Addition
 from imagegate.verify.evidence import Measurement
-from imagegate.verify.sizes import Addition
 
 # Timings differ by a few percent between two runs of one image.
 NOISE = 0.10
@@ -80,9 +80,9 @@ class Comparison:
     measurements: tuple[MeasurementChange, ...]
 
 
-def read_release(site: Site, name: str) -> Release:
+def read_release(session: RegistrySession, name: str) -> Release:
     """`name` is a version tag, a channel or a digest."""
-    dossier = read_dossier(site, name)
+    dossier = read_release_record(session, name)
     image, rules = dossier.image, dossier.rules
     if not image.images:
         raise BadInput(
@@ -93,7 +93,7 @@ def read_release(site: Site, name: str) -> Release:
     ran = {e.value.stage for e in rules.records.evidence}
     accepted = {e.record for e in rules.records.evidence}
     shown = [rule for rule in rules.stages if rule.stage in ran]
-    stages = stage_results(shown, rules.records, site.policy.channels.values(), accepted, now())
+    stages = stage_results(shown, rules.records, session.config.channels.values(), accepted, now())
     return Release(name, image.digest, image.images, image.records.build, stages, dossier.source_caution)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from imagegate import console
-from imagegate.release.records import short
+from imagegate.attest.records import short
 from imagegate.report import wording
 from imagegate.report.changes import Change, counted, print_changes, print_diff, print_packages
 from imagegate.report.comparison import Comparison, FileChange, MeasurementChange, Release

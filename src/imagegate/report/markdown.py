@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from imagegate.attest.records import short, shown_time
 from imagegate.console import inert, plain_log
-from imagegate.release.records import short, shown_time
 from imagegate.report import wording
 from imagegate.report.overview import Overview
 

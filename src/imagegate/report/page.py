@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 import imagegate
 from imagegate import console
-from imagegate.release.records import Patch, short, shown_time
+from imagegate.attest.records import Patch, short, shown_time
 from imagegate.report import charts, hunks, wording
 from imagegate.report.overview import Overview
 
@@ -19,7 +19,7 @@ _MOST_LINES_OPEN = 60
 
 
 @dataclass(frozen=True)
-class FileDiff:
+class ShownDiff:
     patch: Patch
     lines: list[hunks.Line]
     is_open: bool
@@ -60,9 +60,9 @@ def _as_text(value: object) -> object:
     return console.printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def _by_overlay(patches: Sequence[Patch]) -> dict[str, list[FileDiff]]:
+def _by_overlay(patches: Sequence[Patch]) -> dict[str, list[ShownDiff]]:
     """Of each overlay, the first short edit starts open: the others are as a rule the same edit again."""
-    groups: dict[str, list[FileDiff]] = {}
+    groups: dict[str, list[ShownDiff]] = {}
     opened: set[str] = set()
     for patch in patches:
         name, lines = " + ".join(patch.overlays), hunks.read_lines(patch.diff)
@@ -71,5 +71,5 @@ def _by_overlay(patches: Sequence[Patch]) -> dict[str, list[FileDiff]]:
         )
         if is_open:
             opened.add(name)
-        groups.setdefault(name, []).append(FileDiff(patch, lines, is_open))
+        groups.setdefault(name, []).append(ShownDiff(patch, lines, is_open))
     return groups

@@ -4,8 +4,8 @@ import re
 
 import msgspec
 
+from imagegate.attest.records import Build
 from imagegate.config.pins import BasePin, Pins
-from imagegate.release.records import Build
 
 _METADATA = re.compile(r"(?:.*/)?([^/]+)-([^/-]+)\.dist-info/METADATA")
 

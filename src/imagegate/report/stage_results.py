@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
 
+from imagegate.attest.records import Attestations
 from imagegate.config.channels import Channel
-from imagegate.release import gate
-from imagegate.release.reasons import DISTRUST, dismissal_message, superseded_message, waiver_message
-from imagegate.release.records import Records
-from imagegate.release.stage_status import StageRule, StageStatus, stage_status
+from imagegate.gate import judge
+from imagegate.gate.reasons import DISTRUST, dismissal_message, superseded_message, waiver_message
+from imagegate.gate.stage_status import StageRule, StageStatus, stage_status
 from imagegate.verify.evidence import Evidence, Measurement
 
 # stale      the check has changed since it ran
@@ -41,7 +41,7 @@ class StageResult:
 
 def stage_results(
     rules: Iterable[StageRule],
-    records: Records,
+    records: Attestations,
     channels: Collection[Channel],
     accepted: Collection[str],
     now: datetime,
@@ -53,7 +53,7 @@ def stage_results(
     found = []
     for rule in rules:
         status = stage_status(rule, records, now)
-        stricter = (stage_status(gate.in_channel(rule, channel), records, now) for channel in channels)
+        stricter = (stage_status(judge.in_channel(rule, channel), records, now) for channel in channels)
         failed = (
             next((s for s in stricter if s.state == "failed"), None) if status.state == "passed" else None
         )
@@ -83,7 +83,7 @@ def _result(status: StageStatus, accepted: Collection[str], notes: Sequence[str]
     if signed is None:
         return StageResult(status.stage, state, "there is no result for this image", note)
     if signed.standing == "altered" or not (
-        signed.trusted or (signed.heeded and signed.value.result == "failed")
+        signed.trusted or (signed.from_known_key and signed.value.result == "failed")
     ):
         words = DISTRUST[signed.standing][1].format(key=signed.key)
         return StageResult(status.stage, state, f"the evidence {words}", note, key=signed.key)

@@ -46,7 +46,7 @@ class Phase(msgspec.Struct, frozen=True):
     bytes: int
 
 
-class Process(msgspec.Struct, frozen=True):
+class TracedProcess(msgspec.Struct, frozen=True):
     file: Path
     rank: int
     spans: int
@@ -55,9 +55,9 @@ class Process(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Summary:
+class TraceSummary:
     phases: tuple[Phase, ...]
-    processes: tuple[Process, ...]
+    processes: tuple[TracedProcess, ...]
     # Files that end in half a line, as a full disk or a killed process leaves them.
     cut_short: tuple[Path, ...]
 
@@ -111,7 +111,7 @@ def span_files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*.jsonl") if path.is_file())
 
 
-def summarise(folder: Path) -> Summary:
+def summarise(folder: Path) -> TraceSummary:
     totals: defaultdict[str, _Totals] = defaultdict(_Totals)
     processes, cut_short = [], []
     for path in span_files(folder):
@@ -126,7 +126,7 @@ def summarise(folder: Path) -> Summary:
             count, traced_ns, rank = count + 1, traced_ns + self_ns, span.rank
             start_ns = min(start_ns, span.start_ns)
         if count:
-            processes.append(Process(path, rank, count, traced_ns, start_ns))
+            processes.append(TracedProcess(path, rank, count, traced_ns, start_ns))
     if not processes:
         raise BadInput(
             f"{folder} holds no spans in *.jsonl files",
@@ -135,10 +135,10 @@ def summarise(folder: Path) -> Summary:
     phases = sorted(
         (each.as_phase(name) for name, each in totals.items()), key=lambda p: (-p.self_ns, p.phase)
     )
-    return Summary(tuple(phases), tuple(sorted(processes, key=lambda p: p.rank)), tuple(cut_short))
+    return TraceSummary(tuple(phases), tuple(sorted(processes, key=lambda p: p.rank)), tuple(cut_short))
 
 
-def write_perfetto(processes: Sequence[Process], output: BinaryIO) -> None:
+def write_perfetto(processes: Sequence[TracedProcess], output: BinaryIO) -> None:
     """Write Chrome's trace event format: a process for each file, and a track for each of its threads."""
     # Its times are microseconds in floating point, which cannot hold a date to the nanosecond.
     origin = min(process.start_ns for process in processes)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from imagegate.attest.records import shown_time
+from imagegate.channels.status import ChannelStatus, Event
 from imagegate.errors import Reason
-from imagegate.release.records import shown_time
-from imagegate.release.status import ChannelStatus, Event
 from imagegate.report.stage_results import StageResult, State
 
 Code = Literal[
@@ -49,7 +49,7 @@ class ChannelView:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Headline:
     code: Code
     tone: Tone
     headline: str
@@ -74,17 +74,17 @@ def channel_view(
     return ChannelView(status, place, tuple(reasons or ()))
 
 
-def local_verdict(stages: Sequence[StageResult]) -> Verdict:
+def local_verdict(stages: Sequence[StageResult]) -> Headline:
     if failure := _failure(stages, ""):
         return failure
     is_whole = bool(stages) and all(stage.state == "passed" for stage in stages)
     headline = "Verified on this machine" if is_whole else "Not fully verified"
-    return Verdict("local", "good" if is_whole else "warning", headline, tally(stages))
+    return Headline("local", "good" if is_whole else "warning", headline, tally(stages))
 
 
 def pushed_verdict(
     stages: Sequence[StageResult], channels: Sequence[ChannelView], rejections: Sequence[Event]
-) -> Verdict:
+) -> Headline:
     """The worst news comes first."""
 
     def named(*places: Place) -> str:
@@ -93,14 +93,16 @@ def pushed_verdict(
     still = f", and still in {holders}" if (holders := named("here", "ungated")) else ""
     if rejections:
         ban = rejections[0]
-        return Verdict("rejected", "bad", f"Rejected{still}", f"{ban.by}, {shown_time(ban.at)}: {ban.reason}")
+        return Headline(
+            "rejected", "bad", f"Rejected{still}", f"{ban.by}, {shown_time(ban.at)}: {ban.reason}"
+        )
     if failure := _failure(stages, still):
         return failure
     counts = tally(stages)
     if ungated := named("ungated"):
-        return Verdict("ungated", "bad", f"In {ungated} with no trusted promotion", counts)
+        return Headline("ungated", "bad", f"In {ungated} with no trusted promotion", counts)
     if withdrawn := named("rolled-back"):
-        return Verdict("rolled-back", "bad", f"Rolled back from {withdrawn}{still}", counts)
+        return Headline("rolled-back", "bad", f"Rolled back from {withdrawn}{still}", counts)
 
     following = next((c for c in channels if c.place in ("ready", "held")), None)
     is_ready = following is not None and following.place == "ready"
@@ -110,22 +112,24 @@ def pushed_verdict(
             f" It is {'ready for' if is_ready else 'held back from'} {following.name}." if following else ""
         )
         is_held = following is not None and not is_ready
-        return Verdict("released", "warning" if is_held else tone, f"Released to {holders}", counts + outlook)
+        return Headline(
+            "released", "warning" if is_held else tone, f"Released to {holders}", counts + outlook
+        )
     if earlier := named("superseded"):
-        return Verdict("superseded", "neutral", f"Superseded in {earlier}", counts)
+        return Headline("superseded", "neutral", f"Superseded in {earlier}", counts)
     if following and is_ready:
-        return Verdict("ready", tone, f"Ready for {following.name}", counts)
+        return Headline("ready", tone, f"Ready for {following.name}", counts)
     if following:
-        return Verdict("held", "warning", f"Held back from {following.name}", counts)
-    return Verdict("pushed", "neutral", "Pushed, and in no channel", counts)
+        return Headline("held", "warning", f"Held back from {following.name}", counts)
+    return Headline("pushed", "neutral", "Pushed, and in no channel", counts)
 
 
-def _failure(stages: Sequence[StageResult], still: str) -> Verdict | None:
+def _failure(stages: Sequence[StageResult], still: str) -> Headline | None:
     if not (failed := [stage for stage in stages if stage.state == "failed"]):
         return None
     what = _joined([stage.name for stage in failed]) if len(failed) <= 3 else f"{len(failed)} stages"
     cause = failed[0].summary.partition("\n")[0][:_LONGEST_CAUSE]
-    return Verdict("failed", "bad", f"Failed {what}{still}", f"{tally(stages)} {failed[0].name}: {cause}")
+    return Headline("failed", "bad", f"Failed {what}{still}", f"{tally(stages)} {failed[0].name}: {cause}")
 
 
 def tally(stages: Sequence[StageResult]) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from imagegate import console
-from imagegate.release.records import short, shown_time
+from imagegate.attest.records import short, shown_time
 from imagegate.report.overview import Overview
 from imagegate.report.recorded import base_title
 from imagegate.report.verdict import ChannelView, Place

@@ -7,7 +7,7 @@ from imagegate.config.variant import Device, SearchPath
 from imagegate.engine.client import Engine, Image
 from imagegate.engine.containers import Gpus, Job
 from imagegate.errors import Unavailable
-from imagegate.image.probing import run_probe
+from imagegate.image.inspect.probing import run_probe
 
 NVIDIA = Device(
     runtime="nvidia",

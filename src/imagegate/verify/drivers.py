@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from imagegate.binary.search import Loaded
+from imagegate.binary.elf.search import Loaded
 from imagegate.config.library_stages import LibrariesStage
-from imagegate.image.baseline import Baseline, Driver
-from imagegate.image.probes.drivers import ROUTES, is_driver
+from imagegate.image.inspect.baseline import Baseline, Driver
+from imagegate.image.inspect.probes.drivers import ROUTES, is_driver
 from imagegate.verify.image_tree import ImageTree
 
 

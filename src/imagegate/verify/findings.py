@@ -9,7 +9,7 @@ import msgspec
 from imagegate.config.stages import BaseStage
 from imagegate.engine.containers import Finished
 from imagegate.errors import Unavailable
-from imagegate.image.probing import ProbeRun
+from imagegate.image.inspect.probing import ProbeRun
 from imagegate.verify.evidence import Finding, Measurement, missed_speed
 
 # Why a container did not start, where that is the image's doing and not the engine's.

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import msgspec
 
-from imagegate.binary import elf, elf_layout
-from imagegate.binary.elf import Elf
-from imagegate.binary.elf_layout import ElfError
+from imagegate.binary.elf import dynamic as elf
+from imagegate.binary.elf import layout
+from imagegate.binary.elf.dynamic import Elf
+from imagegate.binary.elf.layout import ElfError
 from imagegate.engine.client import Engine, Image
-from imagegate.engine.files import Entry, ImageFiles
+from imagegate.engine.files import FileStat, ImageFiles
 from imagegate.engine.layers import LayerSizes
 from imagegate.errors import Unavailable
 from imagegate.hashing import fingerprint, sha256_of_file
@@ -30,7 +31,7 @@ class ImageTree:
     def __init__(self, engine: Engine, image: Image, files: ImageFiles, added: Mapping[str, bytes]) -> None:
         """`added` are files by their real paths, to be judged as if the image had them already."""
         self._engine, self._image, self._files, self._added = engine, image, files, added
-        self._entries: dict[str, Entry | None] = {}
+        self._entries: dict[str, FileStat | None] = {}
         self._summaries: dict[str, _Summary] = {}
 
     def real_file(self, path: str) -> str | None:
@@ -57,11 +58,11 @@ class ImageTree:
             self._summaries[real] = self._remembered(entry) if entry else self._summarised(real)
         return self._summaries[real]
 
-    def _entry(self, path: str) -> Entry | None:
+    def _entry(self, path: str) -> FileStat | None:
         """Folder by folder: the engine names no real path, and a folder that is absent is asked for once."""
         parent, name = posixpath.split(path.rstrip("/"))
         if not name:
-            return Entry("/", 0, 0, is_file=False, is_directory=True)
+            return FileStat("/", 0, 0, is_file=False, is_directory=True)
         folder = self._entry(parent)
         if folder is None or not folder.is_directory:
             return None
@@ -75,7 +76,7 @@ class ImageTree:
             self._entries[direct] = entry if not entry or entry.path == direct else self._entry(entry.path)
         return self._entries[direct]
 
-    def _remembered(self, entry: Entry) -> _Summary:
+    def _remembered(self, entry: FileStat) -> _Summary:
         """Kept under the layers that decide the file, so that a new overlay does not fetch torch again."""
         key = fingerprint(self._sizes.holding(entry.size), entry.path, entry.size, self._reader)
         kept = storage.cache_dir() / "symbols" / key
@@ -107,4 +108,4 @@ class ImageTree:
 
     @cached_property
     def _reader(self) -> list[str]:
-        return [sha256_of_file(Path(str(module.__file__))) for module in (elf, elf_layout)]
+        return [sha256_of_file(Path(str(module.__file__))) for module in (elf, layout)]

@@ -8,8 +8,8 @@ import msgspec
 from imagegate.config.library_stages import LibrariesStage, version_range
 from imagegate.engine.client import Engine
 from imagegate.engine.containers import Job
-from imagegate.image.baseline import Driver
-from imagegate.image.probing import ProbeRun, run_probe
+from imagegate.image.inspect.baseline import Driver
+from imagegate.image.inspect.probing import ProbeRun, run_probe
 
 TORCH_MODULE = "torch._C"
 

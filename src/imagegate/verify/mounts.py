@@ -7,19 +7,19 @@ from pathlib import Path
 
 from imagegate.config.stages import BaseStage, Mount
 from imagegate.hashing import fingerprint, sha256_of_file
-from imagegate.image.target import Target
+from imagegate.image.variant import Variant
 
 # A larger file of the repository, such as a model's weights, is known by its size and time.
 _LARGEST_READ = 16 << 20
 
 
-def host_path(target: Target, mount: Mount) -> Path | None:
+def host_path(variant: Variant, mount: Mount) -> Path | None:
     """Returns the path that the mount binds, or None if its source can only be a volume's name."""
-    path = target.repository.root / mount.source
+    path = variant.repository.root / mount.source
     return path if os.path.isabs(mount.source) or (mount.source and os.path.lexists(path)) else None
 
 
-def mounted_files(target: Target, stage: BaseStage) -> str:
+def mounted_files(variant: Variant, stage: BaseStage) -> str:
     """Returns a hash that changes with the mounted files, or "" where this machine sees none.
 
     It holds their names, sizes and times. Git keeps no times, so a small file of the repository counts by its
@@ -28,13 +28,13 @@ def mounted_files(target: Target, stage: BaseStage) -> str:
     listed = [
         (mount.target, _name(path, source), _identity(path, by_bytes=not os.path.isabs(mount.source)))
         for mount in stage.mounts
-        if (source := host_path(target, mount)) and os.path.exists(source)
+        if (source := host_path(variant, mount)) and os.path.exists(source)
         for path in _walk(source, [])
     ]
     return fingerprint(listed) if listed else ""
 
 
-def reuse_key(target: Target, stage: BaseStage) -> str | None:
+def reuse_key(variant: Variant, stage: BaseStage) -> str | None:
     """Returns a hash of the mounted files' names, sizes and times, or None if some cannot be seen from here.
 
     Unlike `mounted_files`, it changes with any write, even one that puts the size and the time back.
@@ -42,7 +42,7 @@ def reuse_key(target: Target, stage: BaseStage) -> str | None:
     listed: list[object] = []
     unseen: list[OSError] = []
     for mount in stage.mounts:
-        if (source := host_path(target, mount)) is None or not os.path.exists(source):
+        if (source := host_path(variant, mount)) is None or not os.path.exists(source):
             return None
         for path in _walk(source, unseen):
             if (found := _status(path)) is None and not os.path.islink(path):

@@ -22,19 +22,19 @@ from imagegate.engine.containers import Gpus, shares_files
 from imagegate.engine.files import ImageFiles
 from imagegate.errors import BadInput, Unavailable, suggest
 from imagegate.hashing import fingerprint
-from imagegate.image.build import Built
-from imagegate.image.controls import build_controls
+from imagegate.image.build.controls import build_controls
+from imagegate.image.build.image import BuiltImage
 from imagegate.image.inputs import Inputs, inputs_of, is_built_from
 from imagegate.image.labels import BuildLabels
 from imagegate.image.proofs import UNPATCHED, controls_of, proof_controls
-from imagegate.image.target import Target
+from imagegate.image.variant import Variant
 from imagegate.verify import results
 from imagegate.verify.comparison import compare
+from imagegate.verify.contents.masking import masked
 from imagegate.verify.definition import definitions
 from imagegate.verify.devices import Offer, find_gpus
 from imagegate.verify.evidence import LONGEST_LOG, BaseRecord, Evidence, Finding, missed_speed
 from imagegate.verify.findings import with_read_only_advice
-from imagegate.verify.masking import masked
 from imagegate.verify.mounts import mounted_files, reuse_key
 from imagegate.verify.subject import Subject
 
@@ -43,7 +43,7 @@ _MOST_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
-class Candidate:
+class ImageToVerify:
     """An image in an engine, and what else its stages need to know."""
 
     image: Image
@@ -58,14 +58,13 @@ class Candidate:
     follows: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, built: Built) -> "Candidate":
-        assembly = built.assembly
+    def of(cls, built: BuiltImage) -> "ImageToVerify":
         return cls(
             built.image,
             built.image.id,
-            lambda keys: build_controls(assembly.target, assembly.engine, keys),
+            lambda keys: build_controls(built.variant, built.engine, keys),
             lambda: BaseRecord(
-                pinned=str(assembly.target.pins.base), id=built.base.id, packages=assembly.packages()
+                pinned=str(built.variant.pins.base), id=built.base.id, packages=built.packages()
             ),
         )
 
@@ -88,28 +87,28 @@ class _Setting:
     reuse_key: str | None
 
 
-def select_stages(target: Target, names: Collection[str]) -> tuple[BaseStage, ...]:
-    known = [stage.name for stage in target.stages]
+def select_stages(variant: Variant, names: Collection[str]) -> tuple[BaseStage, ...]:
+    known = [stage.name for stage in variant.stages]
     for name in names:
         if name not in known:
-            waiting = next((s.with_overlay for s in target.variant.stages if s.name == name), None)
+            waiting = next((s.with_overlay for s in variant.config.stages if s.name == name), None)
             raise BadInput(
-                f"the variant {target.name} has no stage '{name}'"
+                f"the variant {variant.name} has no stage '{name}'"
                 + (" with these overlays" if waiting else ""),
                 remedy=f"Add --enable={waiting}." if waiting else suggest(name, known),
             )
     if not known:
         raise BadInput(
-            f"{target.described_in} lists no stage, so there is nothing to verify",
+            f"{variant.described_in} lists no stage, so there is nothing to verify",
             remedy="Add one under `stages:`, such as {name: files, check: files}.",
         )
-    return tuple(stage for stage in target.stages if not names or stage.name in names)
+    return tuple(stage for stage in variant.stages if not names or stage.name in names)
 
 
 def verify(
-    target: Target,
+    variant: Variant,
     engine: Engine,
-    candidate: Candidate,
+    candidate: ImageToVerify,
     names: Collection[str] = (),
     force: bool = False,
     reusable: Callable[[Evidence], bool] = lambda _: True,
@@ -119,23 +118,23 @@ def verify(
     An earlier pass of the same check, image, device and mounted files stands, unless forced or `reusable`
     refuses it. A host stage always runs.
     """
-    return _Verification(target, engine, candidate, force, reusable).run(select_stages(target, names))
+    return _Verification(variant, engine, candidate, force, reusable).run(select_stages(variant, names))
 
 
 class _Verification:
     def __init__(
         self,
-        target: Target,
+        variant: Variant,
         engine: Engine,
-        candidate: Candidate,
+        candidate: ImageToVerify,
         force: bool,
         reusable: Callable[[Evidence], bool],
     ) -> None:
-        self.target, self.engine, self.candidate, self.force = target, engine, candidate, force
+        self.variant, self.engine, self.candidate, self.force = variant, engine, candidate, force
         self.reusable = reusable
-        self.definitions = definitions(target)
-        self.pins_hash = target.pins.build_hash(target.enabled)
-        self.inputs = candidate.inputs or inputs_of(target)
+        self.definitions = definitions(variant)
+        self.pins_hash = variant.pins.build_hash(variant.enabled)
+        self.inputs = candidate.inputs or inputs_of(variant)
         # A failure under other inputs than the image's own says nothing against the image.
         self.is_own_image = is_built_from(BuildLabels.read(candidate.image.labels), self.inputs)
         self._gpus = cache(self._find_gpus)
@@ -151,7 +150,7 @@ class _Verification:
         return [runs[stage.name] for stage in stages]
 
     def _run_all(self, stages: Sequence[BaseStage], settings: Mapping[str, _Setting]) -> dict[str, StageRun]:
-        keys = {s.name: controls_of(self.target, s) if settings[s.name].offer.gpus else () for s in stages}
+        keys = {s.name: controls_of(self.variant, s) if settings[s.name].offer.gpus else () for s in stages}
         needed = list(dict.fromkeys(key for stage_keys in keys.values() for key in stage_keys))
         control_images = self.candidate.controls(needed) if needed else {}
         base = self.candidate.base()
@@ -163,8 +162,8 @@ class _Verification:
             finding, seconds = own[stage.name].result()
             if finding.result == "passed":
                 found = {key: control.result() for key, control in controls[stage.name].items()}
-                proofs = {name: found[key] for name, key in proof_controls(self.target, stage).items()}
-                finding = masked(compare(finding, found.get(UNPATCHED), proofs), self.target)
+                proofs = {name: found[key] for name, key in proof_controls(self.variant, stage).items()}
+                finding = masked(compare(finding, found.get(UNPATCHED), proofs), self.variant)
             runs[stage.name] = self._record(
                 self._evidence(stage, settings[stage.name], finding, seconds, base)
             )
@@ -172,7 +171,7 @@ class _Verification:
         with ThreadPoolExecutor(min(_MOST_AT_ONCE, max(2, os.cpu_count() or 2))) as pool:
             try:
                 # The slowest first, so that no core idles at the end.
-                for stage in sorted(stages, key=lambda s: -results.usual_seconds(self.target.name, s.name)):
+                for stage in sorted(stages, key=lambda s: -results.usual_seconds(self.variant.name, s.name)):
                     setting = settings[stage.name]
                     own[stage.name] = pool.submit(self._check, stage, setting.offer, self.candidate.image, "")
                     controls[stage.name] = {
@@ -198,14 +197,14 @@ class _Verification:
         return StageRun(evidence, cached=False, recorded=recorded)
 
     def _setting(self, stage: BaseStage) -> _Setting:
-        offer, mounted = self._offer(stage), mounted_files(self.target, stage)
+        offer, mounted = self._offer(stage), mounted_files(self.variant, stage)
         # A host command may read anything: its own program, a scanner's database, the network.
         unseen = isinstance(stage, HostStage) or (
             stage.mounts
             and offer.gpus
             and not shares_files(connect(stage.runs_on) if stage.runs_on else self.engine)
         )
-        return _Setting(offer, mounted, None if unseen else reuse_key(self.target, stage))
+        return _Setting(offer, mounted, None if unseen else reuse_key(self.variant, stage))
 
     def _engine_with(self, stage: BaseStage, image: Image) -> Engine:
         if not stage.runs_on:
@@ -226,12 +225,12 @@ class _Verification:
         return self._gpus(engine, stage.gpus)
 
     def _find_gpus(self, engine: Engine, count: int) -> Offer:
-        variant = self.target.variant
+        config = self.variant.config
         with console.step("Looking for a GPU"):
-            return find_gpus(engine, self.candidate.image, variant.python, variant.device, count)
+            return find_gpus(engine, self.candidate.image, config.python, config.device, count)
 
     def _earlier_pass(self, stage: BaseStage, setting: _Setting) -> StageRun | None:
-        earlier = results.newest(self.candidate.image.id, self.target.name, stage.name)
+        earlier = results.newest(self.candidate.image.id, self.variant.name, stage.name)
         if self.force or earlier is None or earlier.result != "passed" or not self.reusable(earlier):
             return None
         then = (earlier.definition, earlier.pins, earlier.device, earlier.reuse_key)
@@ -243,7 +242,7 @@ class _Verification:
             return Finding(result="not-run", summary=offer.description, conclusive=False), 0.0
         engine = self._engine_with(stage, image)
         check = importlib.import_module(f"imagegate.verify.checks.{stage.check.replace('-', '_')}")
-        title = f"Stage {stage.name} of {self.target.name}" + (f" (control: {control})" if control else "")
+        title = f"Stage {stage.name} of {self.variant.name}" + (f" (control: {control})" if control else "")
         with self._gpu_turn if stage.needs else nullcontext(), ImageFiles(engine, image) as files:
             if self._stopping.is_set():
                 raise Unavailable("interrupted")
@@ -251,9 +250,9 @@ class _Verification:
             name = image.id if control else self.candidate.name
             with console.step(title):
                 finding: Finding = check.run(
-                    stage, Subject(self.target, engine, image, files, name, offer.gpus)
+                    stage, Subject(self.variant, engine, image, files, name, offer.gpus)
                 )
-            return masked(with_read_only_advice(stage, finding), self.target), time.monotonic() - started
+            return masked(with_read_only_advice(stage, finding), self.variant), time.monotonic() - started
 
     def _control(self, stage: BaseStage, setting: _Setting, image: Image, key: str) -> Finding:
         check = fingerprint(self.definitions[stage.name], setting.reuse_key)
@@ -269,7 +268,7 @@ class _Verification:
 
     def _is_slow_again(self, stage: BaseStage, setting: _Setting, finding: Finding) -> bool:
         """A speed limit that is missed in a second run is no longer the machine's bad moment."""
-        check = (self.target.name, self.definitions[stage.name], setting.mounted, setting.offer.description)
+        check = (self.variant.name, self.definitions[stage.name], setting.mounted, setting.offer.description)
         return (
             not finding.conclusive
             and missed_speed(finding.measurements)
@@ -285,9 +284,9 @@ class _Verification:
     ) -> Evidence:
         if self._is_slow_again(stage, setting, finding):
             finding = replace(finding, summary=f"{finding.summary}, as in an earlier run", conclusive=True)
-        target, labels = self.target, BuildLabels.read(self.candidate.image.labels)
+        variant, labels = self.variant, BuildLabels.read(self.candidate.image.labels)
         return Evidence(
-            variant=target.name,
+            variant=variant.name,
             stage=stage.name,
             definition=self.definitions[stage.name],
             image=self.candidate.image.id,
@@ -295,10 +294,10 @@ class _Verification:
             inputs=self.inputs.hash,
             mounted=setting.mounted,
             reuse_key="unseen" if setting.reuse_key is None else setting.reuse_key,
-            enabled=target.enabled,
-            stand_in=target.pins.base.stand_in or labels.stand_in,
+            enabled=variant.enabled,
+            stand_in=variant.pins.base.stand_in or labels.stand_in,
             diagnostic=tuple(
-                dict.fromkeys([*target.pins.diagnostic_overlays(target.enabled), *labels.diagnostic])
+                dict.fromkeys([*variant.pins.diagnostic_overlays(variant.enabled), *labels.diagnostic])
             ),
             base=base,
             result=finding.result,

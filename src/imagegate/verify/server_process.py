@@ -5,12 +5,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from imagegate.binary import explain, torch_libraries
-from imagegate.binary.cxx_abi import Abi
-from imagegate.binary.demangle import demangle
-from imagegate.binary.loader import NotFound, Opened, Process, Unloadable
-from imagegate.binary.search import Search
-from imagegate.binary.tree import Tree
+from imagegate.binary.elf import explain, torch_libraries
+from imagegate.binary.elf.cxx_abi import Abi
+from imagegate.binary.elf.demangle import demangle
+from imagegate.binary.elf.loader import NotFound, Opened, Process, Unloadable
+from imagegate.binary.elf.search import Search
+from imagegate.binary.elf.tree import FileTree
 from imagegate.config.library_stages import LibrariesStage
 from imagegate.verify.inventory import TORCH_MODULE, Inventory
 
@@ -25,7 +25,7 @@ class ServerProcess:
 
 
 def start_server(
-    stage: LibrariesStage, tree: Tree, inventory: Inventory, env: Mapping[str, str]
+    stage: LibrariesStage, tree: FileTree, inventory: Inventory, env: Mapping[str, str]
 ) -> ServerProcess:
     """Raises `ElfError` if the image's Python is no ELF program."""
     machine = tree.elf(inventory.python).machine
@@ -57,7 +57,7 @@ def start_server(
     return ServerProcess(process, abi, problems)
 
 
-def _preloads(tree: Tree, env: Mapping[str, str]) -> dict[str, str]:
+def _preloads(tree: FileTree, env: Mapping[str, str]) -> dict[str, str]:
     """Each library, to what names it."""
     real = tree.real_file(_PRELOAD_FILE)
     listed = re.sub(r"#.*", "", tree.read(real).decode(errors="replace")) if real else ""

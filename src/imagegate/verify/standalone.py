@@ -13,8 +13,8 @@ import msgspec
 from imagegate.config.stages import BaseStage
 from imagegate.engine.containers import WORK
 from imagegate.errors import BadInput
-from imagegate.image.probing import probe_files
-from imagegate.image.target import Target
+from imagegate.image.inspect.probing import probe_files
+from imagegate.image.variant import Variant
 from imagegate.verify.devices import NVIDIA
 from imagegate.verify.probes import standalone
 
@@ -22,22 +22,22 @@ _HEADING = "#!/usr/bin/env python3\n# Written by `imagegate standalone"
 
 
 @dataclass(frozen=True)
-class Bundle:
+class StandaloneScript:
     text: str
     stages: tuple[str, ...]
     # Those that need an engine.
     left_out: tuple[str, ...]
 
 
-def bundle(target: Target, stages: Sequence[BaseStage]) -> Bundle:
+def bundle(variant: Variant, stages: Sequence[BaseStage]) -> StandaloneScript:
     files = {f"probes/{name}": data for name, data in probe_files().items()}
     planned = {}
     for stage in stages:
         check = importlib.import_module(f"imagegate.verify.checks.{stage.check}")
         # A check that has `request` does its work in the probe of its own name.
         if hasattr(check, "request"):
-            planned[stage.name] = _planned(stage, check.request(stage, target))
-            inputs = check.inputs(stage, target) if hasattr(check, "inputs") else {}
+            planned[stage.name] = _planned(stage, check.request(stage, variant))
+            inputs = check.inputs(stage, variant) if hasattr(check, "inputs") else {}
             files |= {f"stages/{stage.name}/{name}": data for name, data in inputs.items()}
     left_out = tuple(stage.name for stage in stages if stage.name not in planned)
     if not planned:
@@ -45,13 +45,13 @@ def bundle(target: Target, stages: Sequence[BaseStage]) -> Bundle:
             f"no stage can run without an engine: {', '.join(left_out)}",
             remedy="Choose a script stage, or one of the checks files, imports, modules, flags and package.",
         )
-    count_with = (target.variant.device or NVIDIA).count_with
-    plan = {"variant": target.name, "count_with": count_with, "stages": list(planned.values())}
+    count_with = (variant.config.device or NVIDIA).count_with
+    plan = {"variant": variant.name, "count_with": count_with, "stages": list(planned.values())}
     packed = base64.encodebytes(_zipped({**files, "plan.json": msgspec.json.encode(plan)})).decode()
     runner = Path(standalone.__file__).read_text(encoding="utf-8")
-    heading = f"{_HEADING} {target.flags}`.\n"
+    heading = f"{_HEADING} {variant.flags}`.\n"
     ending = f'\n\nPACKED = """\n{packed}"""\n\nif __name__ == "__main__":\n    sys.exit(main(PACKED))\n'
-    return Bundle(heading + runner + ending, tuple(planned), left_out)
+    return StandaloneScript(heading + runner + ending, tuple(planned), left_out)
 
 
 def is_bundle(path: Path) -> bool:

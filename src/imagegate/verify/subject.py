@@ -10,9 +10,9 @@ from imagegate.engine.client import Engine, Image
 from imagegate.engine.containers import Gpus, Job
 from imagegate.engine.files import ImageFiles
 from imagegate.errors import BadInput, Unavailable
-from imagegate.image.probing import ProbeRun, run_probe
-from imagegate.image.survey import Located, Surveyor
-from imagegate.image.target import Target
+from imagegate.image.inspect.probing import ProbeRun, run_probe
+from imagegate.image.inspect.survey import Located, Surveyor
+from imagegate.image.variant import Variant
 from imagegate.verify.evidence import Finding
 from imagegate.verify.findings import judge
 from imagegate.verify.mounts import host_path
@@ -22,7 +22,7 @@ PROBES = "imagegate.verify.probes"
 
 @dataclass(frozen=True)
 class Subject:
-    target: Target
+    variant: Variant
     engine: Engine
     image: Image
     files: ImageFiles
@@ -32,7 +32,7 @@ class Subject:
 
     def locate(self, paths: Collection[str]) -> Mapping[str, Located]:
         """Where the image's Python finds each file."""
-        return Surveyor(self.engine, self.image, self.target.variant.python, {}).survey(paths).files
+        return Surveyor(self.engine, self.image, self.variant.config.python, {}).survey(paths).files
 
     def job(self, stage: BaseStage, inputs: Mapping[str, bytes] | None = None) -> Job:
         """A container with the stage's settings, and otherwise the image's own."""
@@ -45,7 +45,7 @@ class Subject:
             timeout=stage.timeout,
             memory=stage.memory,
             shm_size=stage.shm_size,
-            mounts=mounts_of(self.target, self.engine, stage),
+            mounts=mounts_of(self.variant, self.engine, stage),
             read_only=stage.read_only,
             gpus=self.gpus,
         )
@@ -55,7 +55,7 @@ class Subject:
     ) -> ProbeRun:
         """Run `verify/probes/<name>.py`, for a check that judges the answer itself."""
         job = self.job(stage, inputs)
-        return run_probe(self.engine, job, self.target.variant.python, f"{PROBES}.{name}", request)
+        return run_probe(self.engine, job, self.variant.config.python, f"{PROBES}.{name}", request)
 
     def probe(
         self, stage: BaseStage, name: str, request: object, inputs: Mapping[str, bytes] | None = None
@@ -64,14 +64,14 @@ class Subject:
         return judge(stage, self.ask(stage, name, request, inputs))
 
 
-def mounts_of(target: Target, engine: Engine, stage: BaseStage) -> list[tuple[str, str]]:
+def mounts_of(variant: Variant, engine: Engine, stage: BaseStage) -> list[tuple[str, str]]:
     """Returns the stage's mounts as that engine takes them. A missing source never becomes an empty one."""
-    return [(_source(target, engine, stage, mount), mount.target) for mount in stage.mounts]
+    return [(_source(variant, engine, stage, mount), mount.target) for mount in stage.mounts]
 
 
-def _source(target: Target, engine: Engine, stage: BaseStage, mount: Mount) -> str:
-    named = f"{target.described_in}: the stage '{stage.name}' mounts {mount.source}"
-    if path := host_path(target, mount):
+def _source(variant: Variant, engine: Engine, stage: BaseStage, mount: Mount) -> str:
+    named = f"{variant.described_in}: the stage '{stage.name}' mounts {mount.source}"
+    if path := host_path(variant, mount):
         # Docker refuses a path that its host lacks. Podman would make it.
         if engine.is_podman and containers.shares_files(engine) and not os.path.exists(path):
             raise Unavailable(f"{named}, which does not exist", remedy="Put it there, or correct `source`.")

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import msgspec
 
-from imagegate.binary.audit import Candidate
-from imagegate.binary.extension import is_library_name
+from imagegate.binary.elf.audit import LibraryFile
+from imagegate.binary.elf.extension import is_library_name
 from imagegate.config.library_stages import LibrariesStage
-from imagegate.config.variant import Variant
+from imagegate.config.variant import VariantConfig
 from imagegate.engine.client import Engine, Image
 from imagegate.engine.containers import Job
 from imagegate.engine.files import ImageFiles
@@ -17,15 +17,15 @@ from imagegate.verify.inventory import Inventory, take_inventory
 
 
 def unresolved_libraries(
-    engine: Engine, base: Image, variant: Variant, env: Mapping[str, str], added: Mapping[str, bytes]
+    engine: Engine, base: Image, config: VariantConfig, env: Mapping[str, str], added: Mapping[str, bytes]
 ) -> list[str]:
     """One line for each problem. Nothing is built.
 
     `env` is what the variant sets, and `added` are the files that its kit, overlays and kernels would bring, by
     their real paths. Those are judged with whatever the variant's `libraries` stages name in the base.
     """
-    stages = [stage for stage in variant.stages if isinstance(stage, LibrariesStage)]
-    brought = [Named(path, Candidate(path)) for path in added if is_library_name(path)]
+    stages = [stage for stage in config.stages if isinstance(stage, LibrariesStage)]
+    brought = [Named(path, LibraryFile(path)) for path in added if is_library_name(path)]
     if brought and not stages:
         stages = [LibrariesStage(name="libraries")]
     problems = []
@@ -33,9 +33,9 @@ def unresolved_libraries(
         tree = ImageTree(engine, base, files, added)
         for stage in stages:
             job = Job(base, None, env={**env, **stage.env})
-            probe = take_inventory(stage, engine, job, variant.python)
+            probe = take_inventory(stage, engine, job, config.python)
             if not probe.answered:
-                return [f"`{variant.python}` does not run: {probe.finished.log.strip()[-300:]}"]
+                return [f"`{config.python}` does not run: {probe.finished.log.strip()[-300:]}"]
             inventory = msgspec.convert(probe.answer, Inventory)
             kept = [
                 f for f in declared_files(stage, inventory) if tree.real_file(f.candidate.path) not in added

@@ -9,33 +9,33 @@ from packaging.utils import canonicalize_name
 
 from imagegate.config.overlay_pins import base_hashes, final_hashes, final_imports
 from imagegate.config.stages import FilesStage
-from imagegate.image.baseline import Baseline
-from imagegate.image.package_set import Environment, introduced_flaws
-from imagegate.image.target import Target
+from imagegate.image.inspect.baseline import Baseline
+from imagegate.image.inspect.package_set import Environment, introduced_flaws
+from imagegate.image.variant import Variant
 from imagegate.verify.baseline import UNKNOWN_BASE, baseline_of
 from imagegate.verify.evidence import Finding
 from imagegate.verify.findings import judge
 from imagegate.verify.subject import Subject
 
 
-def request(stage: FilesStage, target: Target) -> dict[str, object]:
+def request(stage: FilesStage, variant: Variant) -> dict[str, object]:
     """Returns the probe's request as far as the repository knows it, which is all that `standalone` has."""
-    pins = target.pins
+    pins = variant.pins
     before = base_hashes(pins.overlays)
     files = [
         {"path": path, "sha256": after, "before": before[path], "locations": pins.locations.get(path, ())}
-        for path, after in final_hashes(pins.overlays, target.enabled).items()
+        for path, after in final_hashes(pins.overlays, variant.enabled).items()
     ]
     needs = [
         (path, need)
-        for path, listed in final_imports(pins.overlays, target.enabled).items()
+        for path, listed in final_imports(pins.overlays, variant.enabled).items()
         for need in listed
         if not _is_optional(need, stage.optional_imports)
     ]
     return {
         "files": files,
         "needs": needs,
-        "entry_point": target.variant.entrypoint or (),
+        "entry_point": variant.config.entrypoint or (),
         "accepted_paths": [entry for entry in stage.accepts if entry.startswith("/")],
         "mounts": [mount.target for mount in stage.mounts],
         "base_packages": None,
@@ -51,7 +51,7 @@ def run(stage: FilesStage, subject: Subject) -> Finding:
     """Returns the verdict on the patched files, on the entry point's view of them, and on the set of packages."""
     base, image = baseline_of(subject), subject.image
     known = {"entry_point": [*image.entrypoint, *image.command], "base_packages": base and base.packages}
-    probe = subject.ask(stage, "files", request(stage, subject.target) | known)
+    probe = subject.ask(stage, "files", request(stage, subject.variant) | known)
     if not probe.answered:
         return judge(stage, probe)
     answer = dict(probe.answer)

@@ -1,13 +1,13 @@
 """`check: flags`."""
 
 from imagegate.config.library_stages import FlagsStage
-from imagegate.image.target import Target
+from imagegate.image.variant import Variant
 from imagegate.verify.checks.modules import declaration, loading
 from imagegate.verify.evidence import Finding
 from imagegate.verify.subject import Subject
 
 
-def request(stage: FlagsStage, _target: Target) -> dict[str, object]:
+def request(stage: FlagsStage, _variant: Variant) -> dict[str, object]:
     switched = [module for module in stage.native_modules if module.flag]
     return {
         "loading": loading(stage),
@@ -18,4 +18,4 @@ def request(stage: FlagsStage, _target: Target) -> dict[str, object]:
 
 
 def run(stage: FlagsStage, subject: Subject) -> Finding:
-    return subject.probe(stage, "flags", request(stage, subject.target))
+    return subject.probe(stage, "flags", request(stage, subject.variant))

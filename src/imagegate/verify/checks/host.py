@@ -18,7 +18,7 @@ def run(stage: HostStage, subject: Subject) -> Finding:
     # The variable may hold the private key itself, and what this command prints is published as evidence.
     env = {**subject.engine.cli_env, **stage.env, "IMAGEGATE_IMAGE": subject.name, "IMAGEGATE_KEY": ""}
     try:
-        result = process.run(argv, cwd=subject.target.repository.root, env=env, timeout=stage.timeout)
+        result = process.run(argv, cwd=subject.variant.repository.root, env=env, timeout=stage.timeout)
     except Unavailable as error:
         return Finding(result="not-run", summary=error.problem, conclusive=False)
     ending = f"timed out after {stage.timeout:g} s" if result.timed_out else f"exited {result.status}"

@@ -1,14 +1,14 @@
 """`check: imports`."""
 
 from imagegate.config.stages import ImportsStage
-from imagegate.image.target import Target
+from imagegate.image.variant import Variant
 from imagegate.verify.evidence import Finding
 from imagegate.verify.subject import Subject
 
 
-def request(stage: ImportsStage, _target: Target) -> dict[str, object]:
+def request(stage: ImportsStage, _variant: Variant) -> dict[str, object]:
     return {"modules": stage.modules}
 
 
 def run(stage: ImportsStage, subject: Subject) -> Finding:
-    return subject.probe(stage, "imports", request(stage, subject.target))
+    return subject.probe(stage, "imports", request(stage, subject.variant))

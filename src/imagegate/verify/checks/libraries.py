@@ -7,14 +7,14 @@ from fnmatch import fnmatchcase
 
 import msgspec
 
-from imagegate.binary.audit import Candidate, audit
-from imagegate.binary.elf_layout import ElfError
-from imagegate.binary.extension import is_library_name
-from imagegate.binary.search import Loaded
-from imagegate.binary.tree import Tree
-from imagegate.config import checksums
+from imagegate.binary.elf.audit import LibraryFile, audit
+from imagegate.binary.elf.extension import is_library_name
+from imagegate.binary.elf.layout import ElfError
+from imagegate.binary.elf.search import Loaded
+from imagegate.binary.elf.tree import FileTree
 from imagegate.config.library_stages import Checksums, LibrariesStage
-from imagegate.image.baseline import Baseline
+from imagegate.config.reading import checksums
+from imagegate.image.inspect.baseline import Baseline
 from imagegate.verify.baseline import UNKNOWN_BASE, baseline_of
 from imagegate.verify.drivers import DriverCopy, introduced_drivers, refusals
 from imagegate.verify.evidence import Finding
@@ -30,12 +30,12 @@ class Named:
     """A file to judge, with what messages call it."""
 
     title: str
-    candidate: Candidate
+    candidate: LibraryFile
     optional: bool = False
 
 
 def run(stage: LibrariesStage, subject: Subject) -> Finding:
-    probe = take_inventory(stage, subject.engine, subject.job(stage), subject.target.variant.python)
+    probe = take_inventory(stage, subject.engine, subject.job(stage), subject.variant.config.python)
     if not probe.answered:
         return judge(stage, probe)
     inventory = msgspec.convert(probe.answer, Inventory)
@@ -43,7 +43,7 @@ def run(stage: LibrariesStage, subject: Subject) -> Finding:
     files = declared_files(stage, inventory)
     resolved = resolve(stage, tree, inventory, files)
     drivers, unjudged = _drivers(stage, subject, tree, inventory, resolved.libraries)
-    versions = stage.versions | (stage.stand_in_versions if subject.target.pins.base.stand_in else {})
+    versions = stage.versions | (stage.stand_in_versions if subject.variant.pins.base.stand_in else {})
     titles = {tree.real_file(file.candidate.path): file.title for file in files}
     problems = [
         *(f"{m} {problem}" for m in stage.native_modules if (problem := inventory.modules[m.name].problem)),
@@ -72,7 +72,7 @@ def _drivers(
     stage: LibrariesStage, subject: Subject, tree: ImageTree, inventory: Inventory, loaded: Sequence[Loaded]
 ) -> tuple[list[str], list[str]]:
     """The problems, and a word on the copies that cannot be told from the base's."""
-    added = {path for paths in subject.target.pins.locations.values() for path in paths}
+    added = {path for paths in subject.variant.pins.locations.values() for path in paths}
 
     def beyond(base: Baseline) -> list[DriverCopy]:
         return list(introduced_drivers(stage, tree, base, inventory.drivers, loaded, added))
@@ -82,7 +82,7 @@ def _drivers(
     if base := baseline_of(subject):
         return refusals(stage, beyond(base)), []
     # With no base to compare with, the variant still answers for what it declares.
-    folders = subject.target.variant.environment({}).get("LD_LIBRARY_PATH", "").split(":")
+    folders = subject.variant.config.environment({}).get("LD_LIBRARY_PATH", "").split(":")
     first = {tree.real_file(f"{folder}/{copy.name}") for folder in folders if folder for copy in copies}
     own = [copy for copy in copies if copy.path in added | first]
     others = ", ".join(sorted({copy.path for copy in copies if copy not in own}))
@@ -100,18 +100,20 @@ def _headed(problems: Sequence[str], titles: Sequence[str]) -> str:
 
 def declared_files(stage: LibrariesStage, inventory: Inventory) -> list[Named]:
     files = [
-        Named(str(module), Candidate(found.winner, module.name))
+        Named(str(module), LibraryFile(found.winner, module.name))
         for module in stage.native_modules
         if (found := inventory.modules[module.name]).is_extension and found.winner
     ]
     files += [
-        Named(library.path, Candidate(inventory.paths[library.path], opened_directly=True), library.optional)
+        Named(
+            library.path, LibraryFile(inventory.paths[library.path], opened_directly=True), library.optional
+        )
         for library in stage.native_libraries
     ]
     declared = {file.candidate.path for file in files}
     others = (path for paths in inventory.packages.values() for path in paths or () if path not in declared)
     return files + [
-        Named(path, Candidate(path, third_party=True)) for path in filter(is_library_name, others)
+        Named(path, LibraryFile(path, third_party=True)) for path in filter(is_library_name, others)
     ]
 
 
@@ -126,7 +128,7 @@ class Resolved:
     libraries: Sequence[Loaded] = ()
 
 
-def resolve(stage: LibrariesStage, tree: Tree, inventory: Inventory, files: list[Named]) -> Resolved:
+def resolve(stage: LibrariesStage, tree: FileTree, inventory: Inventory, files: list[Named]) -> Resolved:
     try:
         server = start_server(stage, tree, inventory, inventory.loader_env)
     except ElfError as error:

@@ -5,7 +5,7 @@ import math
 from msgspec import structs
 
 from imagegate.config.library_stages import FlagsStage, ModulesStage, NativeModule, PackageStage
-from imagegate.image.target import Target
+from imagegate.image.variant import Variant
 from imagegate.verify.evidence import Finding
 from imagegate.verify.subject import Subject
 
@@ -20,7 +20,7 @@ def declaration(module: NativeModule, smoke: bool) -> dict[str, object]:
     return {**structs.asdict(module), "title": str(module), "smoke": module.smoke if smoke else None}
 
 
-def request(stage: ModulesStage, _target: Target) -> dict[str, object]:
+def request(stage: ModulesStage, _variant: Variant) -> dict[str, object]:
     return {
         "loading": loading(stage),
         "modules": [declaration(module, stage.smoke) for module in stage.native_modules],
@@ -29,4 +29,4 @@ def request(stage: ModulesStage, _target: Target) -> dict[str, object]:
 
 
 def run(stage: ModulesStage, subject: Subject) -> Finding:
-    return subject.probe(stage, "modules", request(stage, subject.target))
+    return subject.probe(stage, "modules", request(stage, subject.variant))

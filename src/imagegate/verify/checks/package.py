@@ -4,11 +4,11 @@ import posixpath
 
 from msgspec import structs
 
-from imagegate.binary.elf_layout import ElfError
-from imagegate.binary.exports import exports_of, matching
-from imagegate.binary.extension import is_library_name
+from imagegate.binary.elf.exports import exports_of, matching
+from imagegate.binary.elf.extension import is_library_name
+from imagegate.binary.elf.layout import ElfError
 from imagegate.config.library_stages import PackageStage
-from imagegate.image.target import Target
+from imagegate.image.variant import Variant
 from imagegate.verify.checks.modules import loading
 from imagegate.verify.evidence import Finding, Measurement
 from imagegate.verify.findings import judge
@@ -18,13 +18,13 @@ from imagegate.verify.subject import Subject
 _SYMBOLS_SHOWN = 5
 
 
-def request(stage: PackageStage, _target: Target) -> dict[str, object]:
+def request(stage: PackageStage, _variant: Variant) -> dict[str, object]:
     keys = ("package", "submodules", "optional_submodules", "functions", "groups")
     return {"loading": loading(stage), **{key: getattr(stage, key) for key in keys}}
 
 
 def run(stage: PackageStage, subject: Subject) -> Finding:
-    probe = subject.ask(stage, "package", request(stage, subject.target))
+    probe = subject.ask(stage, "package", request(stage, subject.variant))
     finding = judge(stage, probe)
     if not stage.symbols or not probe.answered:
         return finding

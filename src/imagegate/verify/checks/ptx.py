@@ -3,13 +3,13 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from imagegate.binary.ptx_scan import Code, damage_reported, opened, scan
+from imagegate.binary.cuda.ptx_scan import Code, damage_reported, opened, scan
 from imagegate.config.kernel import PtxStage
 from imagegate.engine.files import ImageFiles
 from imagegate.errors import BadInput, Drift
 from imagegate.hashing import sha256
 from imagegate.host import storage
-from imagegate.image.kernel_target import kernel_target
+from imagegate.image.build.kernel_target import kernel_target
 from imagegate.kernels import gate, gpus
 from imagegate.kernels.expectations import Expectations, expect, reasons
 from imagegate.kernels.pins import stale
@@ -21,15 +21,15 @@ _SHOWN = 5
 
 
 def run(stage: PtxStage, subject: Subject) -> Finding:
-    target = subject.target
-    plans = load_plans(target.repository, target.variant, target.pins.base.stand_in)
+    variant = subject.variant
+    plans = load_plans(variant.repository, variant.config, variant.pins.base.stand_in)
     if not plans and not stage.libraries:
         return Finding(result="failed", summary="nothing to judge: no `kernels`, and no `libraries`")
     try:
-        expected = expect(plans, target.pins.kernels, kernel_target(target, subject.engine), target.name)
+        expected = expect(plans, variant.pins.kernels, kernel_target(variant, subject.engine), variant.name)
     except Drift as error:
         return Finding(result="failed", summary=str(error), conclusive=False)
-    problems = [str(stale(expected.stale, target.name))] if expected.stale else []
+    problems = [str(stale(expected.stale, variant.name))] if expected.stale else []
     located = subject.locate([*(plan.library_path for plan in plans), *stage.libraries])
     places = {path: found.places[0].path for path, found in located.items()}
     log: list[str] = []

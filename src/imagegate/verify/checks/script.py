@@ -6,20 +6,20 @@ from pathlib import PurePosixPath
 from imagegate.config.stages import ScriptStage
 from imagegate.engine.containers import OUTPUT, WORK
 from imagegate.errors import BadInput
-from imagegate.image.target import Target
+from imagegate.image.variant import Variant
 from imagegate.verify.definition import stage_files
 from imagegate.verify.evidence import Finding
 from imagegate.verify.subject import Subject
 
 
-def inputs(stage: ScriptStage, target: Target) -> dict[str, bytes]:
+def inputs(stage: ScriptStage, variant: Variant) -> dict[str, bytes]:
     """Returns the script, with its helpers as they lie below its folder, and any others beside it."""
-    files = stage_files(target, stage)
-    return {f"script/{place}": files[name] for place, name in _places(stage, target).items()}
+    files = stage_files(variant, stage)
+    return {f"script/{place}": files[name] for place, name in _places(stage, variant).items()}
 
 
-def request(stage: ScriptStage, target: Target) -> dict[str, object]:
-    script, *helpers = _places(stage, target)
+def request(stage: ScriptStage, variant: Variant) -> dict[str, object]:
+    script, *helpers = _places(stage, variant)
     return {
         "name": stage.script,
         "script": f"{WORK}/script/{script}",
@@ -30,10 +30,10 @@ def request(stage: ScriptStage, target: Target) -> dict[str, object]:
 
 
 def run(stage: ScriptStage, subject: Subject) -> Finding:
-    return subject.probe(stage, "script", request(stage, subject.target), inputs(stage, subject.target))
+    return subject.probe(stage, "script", request(stage, subject.variant), inputs(stage, subject.variant))
 
 
-def _places(stage: ScriptStage, target: Target) -> dict[PurePosixPath, str]:
+def _places(stage: ScriptStage, variant: Variant) -> dict[PurePosixPath, str]:
     """Where each file goes, from the script's folder, and its name in the repository. The script comes first."""
     folder = posixpath.dirname(posixpath.normpath(stage.script))
     places: dict[PurePosixPath, str] = {}
@@ -42,7 +42,7 @@ def _places(stage: ScriptStage, target: Target) -> dict[PurePosixPath, str]:
         place = path.relative_to(folder) if path.is_relative_to(folder) else PurePosixPath(path.name)
         if PurePosixPath(posixpath.normpath(places.setdefault(place, name))) != path:
             raise BadInput(
-                f"{target.described_in}: the stage '{stage.name}' names {places[place]} and {name}, "
+                f"{variant.described_in}: the stage '{stage.name}' names {places[place]} and {name}, "
                 f"which would both lie beside the script as {place}",
                 remedy="Rename one, or move it into a folder below the script's.",
             )

@@ -8,7 +8,7 @@ from msgspec import structs
 from imagegate.config.stages import ServiceStage
 from imagegate.engine import containers
 from imagegate.engine.containers import HOST_ADDRESS, Container, Finished, Job
-from imagegate.image.probing import run_probe
+from imagegate.image.inspect.probing import run_probe
 from imagegate.verify.evidence import Finding, missed_speed
 from imagegate.verify.findings import abnormal_end, judge
 from imagegate.verify.subject import PROBES, Subject
@@ -41,7 +41,7 @@ def _exercise(stage: ServiceStage, subject: Subject, server: Container) -> Findi
     client = Job(
         subject.image, None, timeout=stage.timeout + _CLIENT_GRACE_SECONDS, network=f"container:{server.id}"
     )
-    python = subject.target.variant.python
+    python = subject.variant.config.python
     asked = run_probe(
         subject.engine, client, python, f"{PROBES}.service", request, lambda: not server.state()["Running"]
     )

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from imagegate.image.probes import folders, locate
+from imagegate.image.inspect.probes import folders, locate
 from imagegate.verify.probes.pinned_file import bytecode_problems, difference, digest
 
 # A file of the `files` request, and `name`, which is its path as an import has it, or None if it has none.

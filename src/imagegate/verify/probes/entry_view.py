@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from imagegate.image.probes import distributions
+from imagegate.image.inspect.probes import distributions
 from imagegate.verify.probes import copies, entry_point, needs
 from imagegate.verify.probes.entry_point import Command
 from imagegate.verify.probes.pinned_file import digest

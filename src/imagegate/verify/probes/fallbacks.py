@@ -4,7 +4,7 @@ import ast
 import warnings
 from collections.abc import Iterator
 
-from imagegate.image.probes import locate
+from imagegate.image.inspect.probes import locate
 
 # The needs, as `module:name`, of the imports in the body of one `try`.
 Attempt = list[str]

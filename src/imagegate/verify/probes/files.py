@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from imagegate.image.probes import distributions, locate
+from imagegate.image.inspect.probes import distributions, locate
 from imagegate.verify.probes import entry_view, needs
 from imagegate.verify.probes.pinned_file import bytecode_problems, difference, digest
 from imagegate.verify.probes.report import Answer, answer

@@ -8,7 +8,7 @@ import os
 import sys
 from typing import Any
 
-from imagegate.image.probes import drivers, locate
+from imagegate.image.inspect.probes import drivers, locate
 from imagegate.verify.probes import entry_point
 
 

@@ -17,13 +17,13 @@ _CUT_SHORT = re.compile(r": (it hung for \d+ s|the process was killed by signal 
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CallResult:
     value: Any = None
     # How it went wrong, as the end of a sentence.
     failure: str | None = None
 
 
-def isolated(function: Callable[[], Any], seconds: int = 0) -> Outcome:
+def isolated(function: Callable[[], Any], seconds: int = 0) -> CallResult:
     """What `function` returns, which must be JSON. The child is a fork, so it has what is imported here."""
     sys.stdout.flush()
     sys.stderr.flush()
@@ -42,12 +42,12 @@ def isolated(function: Callable[[], Any], seconds: int = 0) -> Outcome:
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         reply = shared.readline() if shared[0] else None
     if status == -signal.SIGALRM:
-        return Outcome(failure=f"it hung for {seconds} s")
+        return CallResult(failure=f"it hung for {seconds} s")
     if status < 0:
-        return Outcome(failure=f"the process was killed by signal {-status} ({signal.strsignal(-status)})")
+        return CallResult(failure=f"the process was killed by signal {-status} ({signal.strsignal(-status)})")
     if status or reply is None:
-        return Outcome(failure=f"the process exited with status {status}")
-    return Outcome(**json.loads(reply))
+        return CallResult(failure=f"the process exited with status {status}")
+    return CallResult(**json.loads(reply))
 
 
 def conclusive(problems: Iterable[str]) -> bool:

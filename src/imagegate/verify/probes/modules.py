@@ -13,7 +13,7 @@ from itertools import groupby
 from types import ModuleType
 from typing import Any
 
-from imagegate.image.probes import locate
+from imagegate.image.inspect.probes import locate
 from imagegate.verify.probes.isolation import conclusive, described, isolated
 from imagegate.verify.probes.report import Answer, answer
 

@@ -1,1 +1,0 @@
-"""Starting a release repository, and the everyday tools around one."""

@@ -1,0 +1,117 @@
+"""Reading records and channels from stores, with few requests however long the history is."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from imagegate.attest.keys import Keyring
+from imagegate.attest.records import (
+    Attestation,
+    Attestations,
+    Build,
+    ChannelMove,
+    DamagedRecord,
+    Dismissal,
+    Predicate,
+    Rejection,
+    Waiver,
+    short,
+)
+from imagegate.attest.store import AttestationStore, RecordEntry
+from imagegate.hashing import sha256
+from imagegate.registry.client import in_parallel
+from imagegate.verify.evidence import Evidence
+
+T = TypeVar("T")
+
+ABOUT_AN_IMAGE = ("evidence", "build", "rejection", "waiver", "dismissal")
+
+
+@dataclass(frozen=True)
+class Found:
+    records: Sequence[Attestation[Predicate] | DamagedRecord | None]
+
+    def of(self, kind: type[T]) -> tuple[Attestation[T], ...]:
+        return tuple(r for r in self.records if isinstance(r, Attestation) and isinstance(r.value, kind))  # type: ignore[misc]
+
+    @property
+    def damaged(self) -> tuple[DamagedRecord, ...]:
+        return tuple(record for record in self.records if isinstance(record, DamagedRecord))
+
+    def sorted_by_kind(self) -> Attestations:
+        return Attestations(
+            self.of(Evidence),
+            self.of(Build),
+            self.of(Rejection),
+            self.of(Waiver),
+            self.of(Dismissal),
+            self.damaged,
+        )
+
+
+def read_entries(
+    store: AttestationStore, entries: Iterable[RecordEntry], keyring: Keyring, subject: str | None = None
+) -> Found:
+    return Found(in_parallel(lambda entry: store.read(entry, keyring, subject), entries))
+
+
+def read_records(
+    stores: Iterable[AttestationStore], digest: str, keyring: Keyring, kinds: Collection[str] = ABOUT_AN_IMAGE
+) -> Attestations:
+    """What all these stores hold about one image. A record that was copied is read once."""
+    seen: set[str] = set()
+    found: list[Attestation[Predicate] | DamagedRecord | None] = []
+    for store in dict.fromkeys(stores):
+        entries = [entry for entry in store.about(digest) if entry.kind in kinds and entry.mark not in seen]
+        seen.update(entry.mark for entry in entries)
+        found += read_entries(store, entries, keyring, digest).records
+    return Found(found).sorted_by_kind()
+
+
+def read_decisions(store: AttestationStore, keyring: Keyring) -> Attestations:
+    """Every rejection, waiver and dismissal, of whatever image."""
+    return read_entries(store, store.tagged(("rejection", "waiver", "dismissal")), keyring).sorted_by_kind()
+
+
+def rejections_of_inputs(store: AttestationStore, inputs: str, keyring: Keyring) -> Attestations:
+    """Returns the rejections of images that were built from these inputs. Their tags end in the hash's start."""
+    entries = [entry for entry in store.tagged(["rejection"]) if entry.note == short(inputs)]
+    return read_entries(store, entries, keyring).sorted_by_kind()
+
+
+def promotions_of(
+    stores: Iterable[AttestationStore], digest: str, keyring: Keyring
+) -> tuple[ChannelMove, ...]:
+    """Returns the trusted promotions of this digest, into whatever channel."""
+    return tuple(
+        move.value
+        for store in dict.fromkeys(stores)
+        for move in read_entries(
+            store, [e for e in store.tagged(["promotion"]) if e.subject == short(digest)], keyring, digest
+        ).of(ChannelMove)
+        if move.trusted
+    )
+
+
+def build_note(tag: str, image: str) -> str:
+    """A version tag may be too long to be part of another tag."""
+    return f"{_tag_mark(tag)}.{short(image)}"
+
+
+def _tag_mark(tag: str) -> str:
+    return sha256(tag.encode())[:12]
+
+
+def builds_tagged(store: AttestationStore, tag: str, keyring: Keyring) -> list[Build]:
+    entries = [entry for entry in store.tagged(["build"]) if entry.note.startswith(_tag_mark(tag))]
+    return [build for build in _trusted_builds(store, entries, keyring) if build.tag == tag]
+
+
+def builds_of_image(store: AttestationStore, image: str, keyring: Keyring) -> list[Build]:
+    entries = [entry for entry in store.tagged(["build"]) if entry.note.endswith(short(image))]
+    return [build for build in _trusted_builds(store, entries, keyring) if build.image.startswith(image)]
+
+
+def _trusted_builds(store: AttestationStore, entries: Iterable[RecordEntry], keyring: Keyring) -> list[Build]:
+    builds = (build.value for build in read_entries(store, entries, keyring).of(Build) if build.trusted)
+    return sorted(builds, key=lambda build: build.at)

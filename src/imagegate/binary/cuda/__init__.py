@@ -1,0 +1,1 @@
+"""Reading device code: PTX and fatbins."""

@@ -1,0 +1,1 @@
+"""Reading ELF files, and working out what glibc's loader would do with them."""

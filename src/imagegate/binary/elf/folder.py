@@ -1,0 +1,136 @@
+"""The libraries of a folder on this machine, judged as `libs` judges them."""
+
+import os
+import platform
+import posixpath
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from imagegate.binary.elf import extension, torch_libraries
+from imagegate.binary.elf.audit import Library, LibraryFile, audit
+from imagegate.binary.elf.dynamic import Elf
+from imagegate.binary.elf.layout import MACHINES, ElfError, Machine
+from imagegate.binary.elf.loader import Process
+from imagegate.binary.elf.search import Search
+from imagegate.binary.elf.tree import HostTree
+from imagegate.config.library_stages import C_SYMBOLS
+from imagegate.config.reading import checksums
+from imagegate.errors import BadInput, suggest
+from imagegate.hashing import sha256_of_file
+
+# Every CPython has these in its global scope, so a module may use them without naming them.
+_INTERPRETER_NEEDS = ("libc.so.6", "libm.so.6")
+
+
+@dataclass(frozen=True)
+class Folder:
+    tree: HostTree
+    # A real path of the tree.
+    root: str
+    machine: Machine
+    # Dependencies are resolved only where this is not None.
+    search_path: Sequence[str] | None = None
+    driver: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    @classmethod
+    def named(
+        cls,
+        root: str,
+        search_path: Sequence[str] = (),
+        driver: Sequence[str] = (),
+        machine: str = "",
+        sysroot: str = "",
+    ) -> "Folder":
+        """From the flags of `libs`."""
+        tree = HostTree(Path(sysroot or "/").resolve())
+
+        def existing(flag: str, path: str) -> str:
+            real = tree.real_path(posixpath.join("/" if sysroot else os.getcwd(), os.path.expanduser(path)))
+            if not real or not tree.on_host(real).is_dir():
+                inside = f" of {sysroot}" if sysroot else ""
+                raise BadInput(
+                    f"--{flag} names {path}, which is no folder{inside}", remedy="Correct the path."
+                )
+            return real
+
+        if (expected := Machine.named(machine or platform.machine())) is None:
+            name = machine or platform.machine()
+            raise BadInput(f"--machine cannot be {name}", remedy=suggest(name, MACHINES))
+        folders = [
+            existing("search-path", item) for value in search_path for item in value.split(":") if item
+        ]
+        brought = dict.fromkeys(driver, (C_SYMBOLS,))
+        return cls(tree, existing("root", root), expected, folders if folders or sysroot else None, brought)
+
+    def names(self) -> list[str]:
+        """The libraries below the root, by their paths from it."""
+
+        def unreadable(error: OSError) -> None:
+            raise error
+
+        top = self.tree.on_host(self.root)
+        paths = (
+            Path(folder, name) for folder, _, names in os.walk(top, onerror=unreadable) for name in names
+        )
+        return sorted(
+            path.relative_to(top).as_posix() for path in paths if extension.is_library_name(path.name)
+        )
+
+    def readable(self) -> dict[str, Elf]:
+        libraries = {}
+        for name in self.names():
+            try:
+                if real := self.tree.real_file(self._path(name)):
+                    libraries[name] = self.tree.elf(real)
+            except ElfError:
+                continue
+        return libraries
+
+    def judge(self, manifest: Path | None) -> list[Library]:
+        """A verdict on each library, and on each other file that the manifest is wrong about."""
+        names = self.names()
+        paths = [self._path(name) for name in names]
+        folders = [*(self.search_path or ()), *dict.fromkeys(map(posixpath.dirname, paths))]
+        torch = torch_libraries.find(self.tree, folders)
+        abi = torch_libraries.abi(self.tree, torch) if torch else None
+        verdicts = audit(self.tree, self.machine, list(map(LibraryFile, paths)), self._process(torch), abi)
+        libraries = {name: replace(found, path=name) for name, found in zip(names, verdicts, strict=True)}
+        further = [
+            (loser, f"is never imported: {posixpath.basename(winner)} wins. Remove the older of the two")
+            for loser, winner in extension.shadowing(names).items()
+            if libraries[loser].module
+        ]
+        for name, problem in [*further, *(self._differences(manifest, names) if manifest else ())]:
+            library = libraries.get(name) or Library(name, extension.module_of(name, None))
+            libraries[name] = replace(library, problems=(*library.problems, problem))
+        return [libraries[name] for name in sorted(libraries)]
+
+    def _path(self, name: str) -> str:
+        return posixpath.join(self.root, name)
+
+    def _process(self, torch: str | None) -> Process | None:
+        if self.search_path is None:
+            return None
+        search = Search(self.tree, self.machine, ":".join(self.search_path))
+        process = Process(search, self.driver, extension.is_interpreter_symbol)
+        for name in _INTERPRETER_NEEDS:
+            process = process.open(name, globally=True).process
+        if torch and (real := self.tree.real_file(f"{torch}/{torch_libraries.GLOBAL_DEPENDENCIES}")):
+            opened = process.open(real, globally=True)
+            # If torch is broken, the modules that need it should meet its faults themselves.
+            process = process if opened.faults else opened.process
+        return process
+
+    def _differences(self, manifest: Path, names: Sequence[str]) -> list[tuple[str, str]]:
+        """Sources and notes may lie beside the libraries: only a library has to be listed."""
+        listed = checksums.load(manifest)
+        top, home = self.tree.on_host(self.root), manifest.parent.resolve()
+        # A manifest names files from where it lies, unless it is kept outside the folder.
+        below = home.relative_to(top).as_posix() if home.is_relative_to(top) else "."
+        listed = replace(
+            listed, hashes={posixpath.normpath(f"{below}/{name}"): sha for name, sha in listed.hashes.items()}
+        )
+        files = {name: self.tree.real_file(self._path(name)) for name in [*names, *listed.hashes]}
+        actual = {name: sha256_of_file(self.tree.on_host(real)) for name, real in files.items() if real}
+        return [(difference.file or listed.name, difference.message) for difference in listed.compare(actual)]

@@ -1,0 +1,1 @@
+"""Pushing, promotion, rollback, history and status: the I/O around the gate."""

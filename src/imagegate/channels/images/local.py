@@ -1,0 +1,66 @@
+"""The working tree's image, with this machine's results and decisions, and the registry's if it was pushed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from imagegate.attest import keys, reading
+from imagegate.attest.records import Attestations, Build, now
+from imagegate.channels import policy
+from imagegate.channels.images import attaching, unsigned
+from imagegate.channels.images.pushed import PushedImage, read_image
+from imagegate.channels.session import NothingPushed, RegistrySession
+from imagegate.gate import judge
+from imagegate.gate.stage_status import StageRule, StageStatus, stage_status
+from imagegate.image.build.image import BuiltImage
+from imagegate.image.labels import BuildLabels
+
+
+@dataclass(frozen=True)
+class LocalImage:
+    pushed: PushedImage | None
+    # What a push attaches: the results that have not lapsed, and the decisions.
+    attachments: Sequence[attaching.Attachment]
+    # The registry's, with those.
+    records: Attestations
+    # In no channel in particular.
+    rules: Sequence[StageRule]
+
+    @property
+    def stages(self) -> list[StageStatus]:
+        return [stage_status(rule, self.records, now()) for rule in self.rules]
+
+
+def read_local(session: RegistrySession, built: BuiltImage) -> LocalImage:
+    """Returns what this machine and the registry know of the image."""
+    try:
+        builds = earlier_builds(session, built.image.id)
+    except NothingPushed:
+        builds = []
+    manifest = session.home.client.manifest(builds[-1].digest) if builds else None
+    return known_here(
+        built, read_image(session, manifest, [session.home], session.keyring(None)) if manifest else None
+    )
+
+
+def known_here(built: BuiltImage, pushed: PushedImage | None = None) -> LocalImage:
+    """Returns what this machine knows of the image, beside what `pushed` says. It asks no registry."""
+    variant, image = built.variant, built.image
+    labels, signed = BuildLabels.read(image.labels), pushed.records if pushed else Attestations()
+    results = unsigned.local_results(variant.name, [image.id])
+    asked = policy.policy_for(
+        variant, labels, [*results, *(e.value for e in signed.evidence if e.from_known_key)], {}
+    )
+    attachments = [
+        *unsigned.unlapsed(results, asked.live, variant),
+        *unsigned.kept_decisions(image.id, variant.name),
+    ]
+    records = unsigned.with_unsigned(signed, attachments)
+    return LocalImage(pushed, attachments, records, judge.stage_rules(asked, [labels], {}, records))
+
+
+def earlier_builds(session: RegistrySession, image_id: str) -> list[Build]:
+    """Returns the pushes of this image under a trusted key or this machine's own, oldest first."""
+    keyring, signer = session.keyring(None), keys.configured_signer()
+    return reading.builds_of_image(
+        session.home, image_id, attaching.with_own_key(keyring, signer) if signer else keyring
+    )

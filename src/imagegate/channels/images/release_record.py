@@ -1,0 +1,61 @@
+"""All that the registry knows of one release. Read-only: it needs no engine, and pulls no layer."""
+
+from dataclasses import dataclass
+
+from imagegate.attest import reading
+from imagegate.attest.records import ChannelMove
+from imagegate.channels.images import stage_rules
+from imagegate.channels.images.pushed import PushedImage, read_image
+from imagegate.channels.promotion import PromotionRequest, assess
+from imagegate.channels.session import RegistrySession
+from imagegate.gate.judge import Verdict
+from imagegate.reference import Reference
+
+
+@dataclass(frozen=True)
+class ReleaseRecord:
+    # By digest.
+    reference: Reference
+    image: PushedImage
+    # Its own, into whatever channel.
+    promotions: tuple[ChannelMove, ...]
+    rules: stage_rules.Rules
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return tuple(sorted({build.value.tag for build in self.image.records.builds if build.trusted}))
+
+    @property
+    def accepted(self) -> set[str]:
+        """The records that its promotions rested on."""
+        return {ground.record for promotion in self.promotions for ground in promotion.grounds}
+
+    @property
+    def source_caution(self) -> str:
+        """What keeps a commit from saying what it was released from, or ""."""
+        build = self.image.records.build
+        files = [*(build.uncommitted if build else ()), *(f for p in self.promotions for f in p.uncommitted)]
+        if files:
+            return f"It was released from a dirty tree, with uncommitted changes to {', '.join(dict.fromkeys(files))}."
+        if build and build.commit is None:
+            return "It was released from a folder outside git, so no commit says what went into it."
+        return "It was pushed from a dirty tree." if build and build.commit and build.commit.dirty else ""
+
+
+def read_release_record(session: RegistrySession, name: str) -> ReleaseRecord:
+    """`name` is a version tag, a channel or a digest."""
+    manifest, keyring = session.require(name), session.keyring(None)
+    store = session.store(name if name in session.config.channels else None)
+    stores = [store, session.home, *session.stores_in_reach()]
+    image = read_image(session, manifest, stores, keyring)
+    promotions = reading.promotions_of(stores, image.digest, keyring)
+    reference = store.repository.with_digest(manifest.digest)
+    return ReleaseRecord(reference, image, promotions, stage_rules.rules_today(session, image, promotions))
+
+
+def verdicts(session: RegistrySession, digest: str) -> dict[str, Verdict]:
+    """What each channel's gate would say now. Raises Drift where the repository's pins are stale."""
+    return {
+        channel: assess(session, PromotionRequest(digest, channel)).verdict
+        for channel in session.config.channels
+    }

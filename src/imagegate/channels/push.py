@@ -1,0 +1,191 @@
+"""Pushing: the image, then what is signed about it, and its version tag last."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from imagegate.attest import reading
+from imagegate.attest.bom import bill_of_materials
+from imagegate.attest.keys import Signer
+from imagegate.attest.patches import patches
+from imagegate.attest.provenance import provenance
+from imagegate.attest.records import Build, now, short
+from imagegate.attest.store import TAG_PREFIX, AttestationStore, UnsignedRecord
+from imagegate.channels import uncommitted
+from imagegate.channels.images import attaching, local
+from imagegate.channels.session import RegistrySession
+from imagegate.engine.client import Engine, Image
+from imagegate.errors import BadInput, Reason, Refused, Unavailable
+from imagegate.hashing import fingerprint
+from imagegate.host import git, storage
+from imagegate.image.build.controls import build_controls
+from imagegate.image.build.image import BuiltImage
+from imagegate.image.inputs import ignored_inputs
+from imagegate.image.labels import BuildLabels
+from imagegate.image.proofs import controls_of
+from imagegate.reference import Reference, checked_tag
+from imagegate.registry.credentials import engine_auth
+from imagegate.registry.manifests import Manifest
+from imagegate.verify import runner
+from imagegate.verify.contents.additions import largest_additions
+from imagegate.verify.contents.leaks import refuse_leaks
+from imagegate.verify.contents.masking import mask_for
+from imagegate.verify.evidence import Evidence
+
+
+@dataclass(frozen=True)
+class Pushed:
+    reference: Reference
+    digest: str
+    tag: str
+    # The stages that have evidence attached by now, from this machine.
+    stages: tuple[str, ...]
+    changed: bool
+
+
+def checked_version_tag(session: RegistrySession, tag: str) -> str:
+    if checked_tag(tag) in session.config.channels:
+        raise BadInput(
+            f"'{tag}' is a channel, and only the gate moves a channel's tag",
+            remedy=f"Push a version tag, then: invoke promote --variant={session.variant} --tag=TAG --to={tag}",
+        )
+    if tag.startswith((TAG_PREFIX, "sha256-")):
+        raise BadInput(
+            f"tags like '{tag}' are where records are kept", remedy="Choose another, such as v1.2."
+        )
+    return tag
+
+
+def push(session: RegistrySession, built: BuiltImage, tag: str | None, signer: Signer) -> Pushed:
+    """With no `tag`, the image's own ID makes one."""
+    store, engine, image = session.home, built.engine, built.image
+    tag = checked_version_tag(session, tag or f"build-{short(image.id)}")
+    refuse_leaks(built)
+    holder = store.client.manifest(tag)
+    if holder and not is_image(holder, image):
+        raise _taken(session, tag, holder.digest)
+
+    earlier = local.earlier_builds(session, image.id)
+    manifest = (
+        holder if holder and holder.digest in (b.digest for b in earlier) else _pushed_before(store, earlier)
+    )
+    manifest = manifest or _upload(store, engine, image)
+    if holder and holder.digest != manifest.digest:
+        raise _taken(session, tag, holder.digest)
+
+    attachments = local.known_here(built).attachments
+    drafts = attaching.new_drafts(store, manifest.digest, attachments, signer)
+    has_bad_news = any(isinstance(d.predicate, Evidence) and d.predicate.result == "failed" for d in drafts)
+    build = None
+    if not any(_is_current(known, built, tag, manifest) for known in earlier):
+        build, pins = _describe(session, engine, built, tag, manifest), built.variant.pins
+        drafts += [
+            UnsignedRecord("provenance", provenance(build, pins)),
+            UnsignedRecord("bom", bill_of_materials(build, pins)),
+        ]
+    store.write(manifest, drafts, signer)
+    if build:
+        # After the others, so that it vouches for their being there.
+        store.write(manifest, [UnsignedRecord("build", build, reading.build_note(tag, image.id))], signer)
+    if has_bad_news:
+        attaching.publish(session, manifest, [], signer)
+    if holder is None:
+        _write_version_tag(session, tag, manifest)
+    stages = tuple(item.stage for item in attachments if isinstance(item, Evidence))
+    return Pushed(store.repository.with_tag(tag), manifest.digest, tag, stages, bool(drafts or not holder))
+
+
+def is_image(manifest: Manifest, image: Image) -> bool:
+    """An ID is the config's digest in the classic store, and the manifest's or index's in containerd's."""
+    return image.id in (manifest.digest, manifest.content.config and manifest.content.config.digest)
+
+
+def _pushed_before(store: AttestationStore, builds: Sequence[Build]) -> Manifest | None:
+    return store.client.manifest(builds[-1].digest) if builds else None
+
+
+def _upload(store: AttestationStore, engine: Engine, image: Image) -> Manifest:
+    """Under a new tag of no meaning: an engine cannot push without one, and a registry may let none move."""
+    tag = f"{_upload_prefix(image)}{secrets.token_hex(3)}"
+    digest = engine.push(image, store.repository.with_tag(tag), engine_auth(store.repository.host))
+    manifest = store.client.manifest(digest)
+    if manifest is None or not is_image(manifest, image):
+        raise Unavailable(
+            f"the engine reported a push of {image.short_id} to {store.repository}, and that image is not there",
+            details=[f"reported: {digest}", f"found:    {'another image' if manifest else 'nothing'}"],
+            remedy="Check that the engine and this machine reach the same registry by that name.",
+        )
+    return manifest
+
+
+def _upload_prefix(image: Image) -> str:
+    return f"{TAG_PREFIX}upload.{image.short_id}."
+
+
+def _upload_control(store: AttestationStore, engine: Engine, image: Image) -> str:
+    tag = next((tag for tag in store.tags if tag.startswith(_upload_prefix(image))), None)
+    manifest = store.client.manifest(tag) if tag else None
+    return (manifest if manifest and is_image(manifest, image) else _upload(store, engine, image)).digest
+
+
+def _is_current(build: Build, built: BuiltImage, tag: str, manifest: Manifest) -> bool:
+    variant = built.variant
+    controls = {key for stage in variant.stages for key in controls_of(variant, stage)}
+    return (build.tag, build.digest) == (tag, manifest.digest) and controls <= set(build.controls)
+
+
+def _describe(
+    session: RegistrySession, engine: Engine, built: BuiltImage, tag: str, manifest: Manifest
+) -> Build:
+    variant, root = built.variant, session.repository.root
+    controls = {
+        key: _upload_control(session.home, engine, image)
+        for key, image in build_controls(variant, engine).items()
+    }
+    diffs = patches(built.originals, built.patched.files, variant.pins.overlays, variant.overlays_on)
+    mask = mask_for(variant)
+    dirty = uncommitted.uncommitted_files(variant)
+    return Build(
+        variant=session.variant,
+        digest=manifest.digest,
+        at=now(),
+        by=git.actor(root),
+        tag=tag,
+        image=built.image.id,
+        commit=uncommitted.current_commit(root, dirty),
+        pins=msgspec.to_builtins(variant.pins),
+        enabled=variant.enabled,
+        base=runner.ImageToVerify.of(built).base(),
+        # A diff's context can quote a credential of the base.
+        patches=tuple(msgspec.structs.replace(patch, diff=mask(patch.diff)) for patch in diffs),
+        controls=controls,
+        inputs=BuildLabels.read(built.image.labels).inputs,
+        ignored_inputs=ignored_inputs(variant),
+        uncommitted=dirty,
+        largest=largest_additions(built),
+    )
+
+
+def _write_version_tag(session: RegistrySession, tag: str, manifest: Manifest) -> None:
+    """The upload may have taken minutes, so look again. The lock is for pushes from this machine."""
+    client = session.home.client
+    with storage.lock(
+        storage.state_dir() / "locks" / fingerprint(str(client.repository), tag), f"pushing {tag}"
+    ):
+        if client.resolve(tag) is None:
+            client.put_manifest(manifest, tag)
+        holder = client.resolve(tag)
+    if holder != manifest.digest:
+        raise _taken(session, tag, str(holder))
+
+
+def _taken(session: RegistrySession, tag: str, digest: str) -> Refused:
+    reason = Reason(
+        "tag-taken",
+        None,
+        f"{session.home.repository}:{tag} is {short(digest)}, and a version tag never moves",
+        "choose a new --tag",
+    )
+    return Refused(f"{session.variant} cannot be pushed as {tag}", [reason])

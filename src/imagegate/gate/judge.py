@@ -1,0 +1,277 @@
+"""The gate: a pure function of a channel's terms, an image, what is signed about it, and the time.
+
+Invariants:
+
+1. Every required stage has a pass or a waiver, and no stage at all has a standing failure. `stage_status`
+   says which results count.
+2. The image was built from the repository's inputs, on every platform that the variant declares, and it
+   loses no platform that the channel has unless the variant dropped it.
+3. Bad news (a failure, a rejection, a rollback) is heeded from any key that the repository knows, even a
+   revoked one. A record that cannot be read may be bad news, and refuses.
+4. Only a rehearsal channel takes a stand-in or a diagnostic image, and no channel takes a control.
+5. A channel goes back only when asked: not to an older release, and not to one that was rolled back or
+   rejected, even if that has been built again.
+6. All reasons that hold are given, and no others.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from imagegate.attest.records import (
+    AcceptedRecord,
+    Attestation,
+    Attestations,
+    ChannelMove,
+    Rejection,
+    Version,
+    record_id,
+)
+from imagegate.config.channels import Channel, parse_duration
+from imagegate.errors import Reason
+from imagegate.gate.channel_log import ChannelLog
+from imagegate.gate.reasons import ReasonWriter
+from imagegate.gate.stage_status import StageRule, StageStatus, stage_status
+from imagegate.gate.versions import why_older
+from imagegate.image.labels import BuildLabels
+from imagegate.verify.evidence import Evidence
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What the release repository asks of an image."""
+
+    variant: str
+    # The stages that apply to this image, each with the hashes of the definitions under which a pass counts.
+    definitions: Mapping[str, tuple[str, ...]]
+    # `Pins.build_hash` and `Inputs.hash`, and what an image of those is.
+    pins: str
+    inputs: str = ""
+    stand_in: bool = False
+    diagnostic: tuple[str, ...] = ()
+    platforms: tuple[str, ...] = ()
+    # Other definitions under which a failure stands, since no commit has replaced them.
+    upheld: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    # Until it is put to one channel, the terms are those of one that takes any trusted key and requires nothing.
+    channel_name: str = ""
+    channel: Channel = field(default_factory=lambda: Channel(requires=()))
+
+    @property
+    def required(self) -> tuple[str, ...]:
+        return tuple(
+            self.definitions if self.channel.requires == "all" else dict.fromkeys(self.channel.requires)
+        )
+
+    @property
+    def live(self) -> dict[str, tuple[str, ...]]:
+        """For each stage, the definitions under which a failure counts."""
+        stages = {*self.definitions, *self.upheld}
+        return {stage: (*self.definitions.get(stage, ()), *self.upheld.get(stage, ())) for stage in stages}
+
+
+@dataclass(frozen=True)
+class GateInput:
+    """What the registry says of an image, and what is asked for it."""
+
+    reference: str
+    digest: str
+    version: Version
+    # One for each platform.
+    labels: tuple[BuildLabels, ...]
+    records: Attestations
+    log: ChannelLog
+    # Of the channel that `after` names.
+    earlier_log: ChannelLog
+    # Each platform, with the digests that an engine may know its image by.
+    platforms: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # Those of the image that the channel holds.
+    held_platforms: tuple[str, ...] = ()
+    # Of other digests that were built from the same inputs.
+    related_rejections: tuple[Attestation[Rejection], ...] = ()
+    # This digest's own, in whatever channel.
+    promotions: tuple[ChannelMove, ...] = ()
+    # The tag that it was asked for by, and the digests that signed records give that tag.
+    tag: str | None = None
+    tag_recorded_for: tuple[str, ...] = ()
+    reinstate: bool = False
+    allow_older: bool = False
+
+
+@dataclass(frozen=True)
+class Verdict:
+    reasons: tuple[Reason, ...]
+    grounds: tuple[AcceptedRecord, ...]
+    dismissals: tuple[AcceptedRecord, ...] = ()
+    stages: tuple[StageStatus, ...] = ()
+    # Whether a rollback or a rejection would have kept the image out, but for `reinstate`.
+    reinstates: bool = False
+
+
+def judge(terms: Policy, case: GateInput, now: datetime) -> Verdict:
+    """Returns every reason for which the image may not enter the channel, and what was accepted for it."""
+    say = ReasonWriter(terms.variant, terms.channel_name, case.reference, case.digest)
+    rules = stage_rules(terms, case.labels, case.platforms, case.records)
+    stages = [stage_status(rule, case.records, now) for rule in rules]
+    required = {*terms.required} & {*terms.definitions}
+    relied_on = [s for s in stages if s.stage in required or (s.state == "waived" and _has_failed(s))]
+    bans = list(_bans(terms, case, say))
+    reasons = [
+        *_against_image(terms, case, say),
+        *([say.no_stages()] if terms.channel.requires == "all" and not terms.required else []),
+        *(say.stage_absent(stage) for stage in terms.required if stage not in required),
+        *(
+            say.stage(status, rule, now)
+            for rule, status in zip(rules, stages, strict=True)
+            if status.is_standing or (status.stage in required and status.state not in ("passed", "waived"))
+        ),
+        *([] if case.reinstate else bans),
+        *_against_move(terms, case, now, say),
+    ]
+    return Verdict(
+        tuple(dict.fromkeys(reasons)),
+        tuple(filter(None, map(accepted_record, relied_on))),
+        dismissals_of(stages),
+        tuple(stages),
+        reinstates=bool(bans),
+    )
+
+
+def stage_rules(
+    terms: Policy,
+    labels: Sequence[BuildLabels],
+    platforms: Mapping[str, tuple[str, ...]],
+    records: Attestations,
+) -> list[StageRule]:
+    """Returns what counts in this channel for each stage that is defined or on record, the required ones first."""
+    own = labels[0] if labels else BuildLabels()
+    on_record = sorted(e.value.stage for e in records.evidence if e.from_known_key)
+    names = [*(name for name in terms.required if name in terms.definitions), *terms.definitions, *on_record]
+    rules = (
+        StageRule(
+            stage=stage,
+            definitions=terms.definitions.get(stage, ()),
+            upheld=terms.upheld.get(stage, ()),
+            # An image of other pins is refused for that, once, and not again for each stage.
+            pins={terms.pins, *(each.pins for each in labels)},
+            own_pins=own.pins,
+            own_inputs=own.inputs,
+            platforms=platforms,
+        )
+        for stage in dict.fromkeys(names)
+    )
+    return [in_channel(rule, terms.channel) for rule in rules]
+
+
+def in_channel(rule: StageRule, channel: Channel) -> StageRule:
+    """Returns the rule with the channel's keys, waivers and limit on age."""
+    max_age = parse_duration(channel.max_age or "")
+    return replace(rule, keys=channel.keys_for(rule.stage), waivers=channel.waivers, max_age=max_age)
+
+
+def judge_rollback(
+    promotion: ChannelMove,
+    rules: Sequence[StageRule],
+    records: Attestations,
+    say: ReasonWriter,
+    now: datetime,
+) -> Verdict:
+    """Returns the failures that bar a return to this promotion: those that it did not know, and nobody answered."""
+    required = {ground.stage for ground in promotion.grounds}
+    rules = [replace(rule, waivers=True, known=_known_to(promotion, records)) for rule in rules]
+    stages = [stage_status(rule, records, now) for rule in rules]
+    reasons = (
+        say.failed_since(status.evidence.value)
+        for status in stages
+        if status.evidence and status.state == "failed" and (status.is_standing or status.stage in required)
+    )
+    waived = (
+        accepted_record(status) for status in stages if status.state == "waived" and _has_failed(status)
+    )
+    return Verdict(tuple(reasons), tuple(filter(None, waived)), dismissals_of(stages), tuple(stages))
+
+
+def accepted_record(status: StageStatus) -> AcceptedRecord | None:
+    """Returns the pass or the waiver that lets this stage through, if there is one."""
+    if status.state == "passed" and (result := status.evidence):
+        return AcceptedRecord.of(result)
+    return AcceptedRecord.of(status.waiver) if status.state == "waived" and status.waiver else None
+
+
+def dismissals_of(stages: Sequence[StageStatus]) -> tuple[AcceptedRecord, ...]:
+    return tuple(AcceptedRecord.of(dismissal) for status in stages for dismissal in status.dismissals)
+
+
+def failure_ids(records: Attestations) -> tuple[str, ...]:
+    """Returns the `record_id` of each failure on record, which a promotion keeps as those that it knew."""
+    failures = (e.value for e in records.evidence if e.from_known_key and e.value.result == "failed")
+    return tuple(sorted(set(map(record_id, failures))))
+
+
+def _known_to(promotion: ChannelMove, records: Attestations) -> set[str]:
+    if promotion.known_failures is not None:
+        return set(promotion.known_failures)
+    # The first release's promotions do not say, so among its own records the dates must.
+    results = (e.value for e in records.evidence if e.value.conclusive is None)
+    return {record_id(evidence) for evidence in results if evidence.finished <= promotion.at}
+
+
+def _has_failed(status: StageStatus) -> bool:
+    return status.evidence is not None and status.evidence.value.result == "failed"
+
+
+def _against_image(terms: Policy, case: GateInput, say: ReasonWriter) -> Iterator[Reason]:
+    yield from map(say.damaged, (*case.records.damaged, *case.log.damaged, *case.earlier_log.damaged))
+    yield from (say.rejected(rejection) for rejection in case.records.rejections if rejection.from_known_key)
+    if case.tag and case.tag_recorded_for and case.digest not in case.tag_recorded_for:
+        yield say.tag_moved(case.tag, case.tag_recorded_for[-1])
+    for labels in case.labels or (BuildLabels(),):
+        if labels.without:
+            yield say.control(labels.without)
+        elif labels.variant and labels.variant != terms.variant:
+            yield say.other_variant(labels.variant)
+        elif labels.pins != terms.pins:
+            yield say.other_pins(labels, case.records.builds)
+        elif labels.inputs not in ("", terms.inputs):
+            yield say.other_inputs(case.records.builds)
+    wanted = terms.platforms or case.held_platforms
+    if lost := [platform for platform in wanted if platform not in case.platforms]:
+        yield say.platform_lost(lost, is_declared=bool(terms.platforms))
+    if not terms.channel.rehearsal:
+        own_pins = {terms.pins, *(labels.pins for labels in case.labels)}
+        witnesses: list[BuildLabels | Evidence | Policy] = [
+            *case.labels,
+            *(e.value for e in case.records.evidence if e.from_known_key and e.value.pins in own_pins),
+            *([terms] if any(labels.pins == terms.pins for labels in case.labels) else []),
+        ]
+        if any(witness.stand_in for witness in witnesses):
+            yield say.stand_in()
+        if overlays := {name for witness in witnesses for name in witness.diagnostic}:
+            yield say.diagnostic(sorted(overlays))
+
+
+def _bans(terms: Policy, case: GateInput, say: ReasonWriter) -> Iterator[Reason]:
+    """What `--reinstate` sets aside."""
+    if rollback := case.log.withdrawal(case.digest, case.version, case.promotions):
+        yield say.withdrawn(rollback)
+    # One that has been in this channel came before the rejection, or was reinstated.
+    if not any(promotion.channel == terms.channel_name for promotion in case.promotions):
+        for rejection in case.related_rejections:
+            ban = rejection.value.ban
+            if rejection.from_known_key and ban and ban.reaches(case.version, case.promotions):
+                yield say.rejected_inputs(rejection)
+
+
+def _against_move(terms: Policy, case: GateInput, now: datetime, say: ReasonWriter) -> Iterator[Reason]:
+    head = case.log.head
+    is_newcomer = head is not None and head.value.digest != case.digest
+    if head and is_newcomer and not case.allow_older and (why := why_older(case.version, head.value.version)):
+        yield say.older(why, head.value)
+    if earlier := terms.channel.after:
+        stay, soak = case.earlier_log.longest_stay(case.digest, now), parse_duration(terms.channel.soak or "")
+        if rollback := case.earlier_log.withdrawal(case.digest, case.version, case.promotions):
+            yield say.withdrawn(rollback)
+        elif stay is None:
+            yield say.not_after(earlier)
+        elif soak and stay < soak:
+            yield say.too_soon(earlier, stay, soak, is_there=case.earlier_log.tag == case.digest)

@@ -1,0 +1,123 @@
+"""From what a variant names as its base to a pin, and from a pin to an image in the engine."""
+
+from dataclasses import dataclass
+
+from imagegate import console
+from imagegate.config.pins import BasePin
+from imagegate.config.repository import Repository
+from imagegate.config.variant import RecipeBase
+from imagegate.engine.client import Engine, Image
+from imagegate.errors import Drift, Unavailable
+from imagegate.image.base.recipes import RecipeSource, build_recipe, load_recipe
+from imagegate.image.names import LOCAL_HOST
+from imagegate.reference import DOCKER_HUB, Reference
+from imagegate.registry.client import Client
+from imagegate.registry.credentials import engine_auth
+
+
+@dataclass(frozen=True)
+class Base:
+    image: Image
+    # What follows FROM.
+    name: str
+
+
+def pin_base(repository: Repository, engine: Engine, named: str | RecipeBase, refresh: bool) -> BasePin:
+    """What `named` stands for now. With `refresh`, a tag that was pulled before is asked for again."""
+    if isinstance(named, RecipeBase):
+        return BasePin(recipe=named.recipe, hash=load_recipe(repository, named.recipe).hash)
+    return _pin_without_pulling(engine, named, refresh) or _pin_by_pulling(engine, named)
+
+
+def needs_pull(engine: Engine, named: str | RecipeBase, refresh: bool) -> bool:
+    return isinstance(named, str) and _pin_without_pulling(engine, named, refresh) is None
+
+
+def _pin_without_pulling(engine: Engine, named: str, refresh: bool) -> BasePin | None:
+    reference = Reference.parse(named)
+    if reference.digest:
+        return BasePin(reference=named, digest=reference.digest)
+    if (local := engine.inspect(named)) is None:
+        if reference.host == LOCAL_HOST:
+            raise Unavailable(
+                f"the engine at {engine.host} has no image {named}",
+                remedy="Build or load it there. For a registry on this machine, write its port: localhost:5000/NAME.",
+            )
+        return None
+    pulled = _digest_in(local, reference)
+    # Podman keeps its own builds under `localhost`, and gives them a digest.
+    if not pulled or reference.host == LOCAL_HOST:
+        return BasePin(reference=named, id=local.id)
+    # A name with no host may be a local build as well, for the containerd store gives those a digest too.
+    return BasePin(reference=named, digest=pulled) if reference.host == DOCKER_HUB and not refresh else None
+
+
+def _pin_by_pulling(engine: Engine, named: str) -> BasePin:
+    reference = Reference.parse(named)
+    try:
+        digest = engine.pull_digest(reference, engine_auth(reference.host))
+        # Podman lists several digests for an image, and only the registry knows which one it serves.
+        return BasePin(reference=named, digest=digest or _served_digest(reference))
+    except Unavailable as error:
+        local = engine.inspect(named)
+        if local and reference.host == DOCKER_HUB and _digest_in(local, reference) == local.id:
+            console.warn(f"{named} could not be pulled, so the engine's own image of that name is pinned")
+            return BasePin(reference=named, id=local.id)
+        raise Unavailable(
+            f"the base {named} is neither a local image nor one that can be pulled",
+            details=error.details,
+            remedy="Check the name and your `docker login`, or pin another image with --base=REF.",
+        ) from error
+
+
+def _served_digest(reference: Reference) -> str:
+    if digest := Client(reference).resolve(reference.tag or "latest"):
+        return digest
+    raise Unavailable(f"{reference} is not in its registry", details=["A mirror may have served it."])
+
+
+def find_base(repository: Repository, engine: Engine, pin: BasePin, variant: str) -> Base | None:
+    """The pinned base, if the engine has it already."""
+    name = base_name(repository, pin, variant)
+    image = engine.inspect(name)
+    if pin.id and (image is None or image.id != pin.id):
+        raise Drift(
+            f"the local base {name} is no longer the pinned image",
+            details=[f"pinned: {pin.id}", f"found:  {image.id if image else 'no image of that name'}"],
+            remedy=f"Restore it, or move to the new one: invoke pin --variant={variant} --update-base",
+        )
+    return Base(image, name) if image else None
+
+
+def obtain_base(repository: Repository, engine: Engine, pin: BasePin, variant: str) -> Base:
+    """The pinned base, pulled or built if need be."""
+    if base := find_base(repository, engine, pin, variant):
+        return base
+    name = base_name(repository, pin, variant)
+    if pin.recipe:
+        return Base(build_recipe(engine, _pinned_recipe(repository, pin, variant)), name)
+    reference = Reference.parse(name)
+    return Base(engine.pull(reference, engine_auth(reference.host)), name)
+
+
+def base_name(repository: Repository, pin: BasePin, variant: str) -> str:
+    if pin.recipe:
+        return str(_pinned_recipe(repository, pin, variant).reference)
+    assert pin.reference
+    return str(Reference.parse(pin.reference).with_digest(pin.digest)) if pin.digest else pin.reference
+
+
+def _pinned_recipe(repository: Repository, pin: BasePin, variant: str) -> RecipeSource:
+    source = load_recipe(repository, str(pin.recipe))
+    if source.hash != pin.hash:
+        raise Drift(
+            f"the recipe {pin.recipe}, or one that it builds on, changed since it was pinned",
+            details=[f"pinned: {pin.hash}", f"found:  {source.hash}"],
+            remedy=f"If the change is meant, run: invoke pin --variant={variant}",
+        )
+    return source
+
+
+def _digest_in(image: Image, repository: Reference) -> str | None:
+    known = map(Reference.parse, image.repo_digests)
+    return next((found.digest for found in known if found.repository == repository.repository), None)

@@ -1,0 +1,1 @@
+"""Rendering, parsing and writing Dockerfiles."""

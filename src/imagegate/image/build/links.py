@@ -1,0 +1,63 @@
+"""Edits that meet a symbolic link in the image. Other environments may share what the link leads to."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from imagegate import console
+from imagegate.errors import Drift
+from imagegate.image.inspect.survey import Located
+from imagegate.overlay.source import OverlaySource
+
+_MOST_SHOWN = 10
+
+
+def followed(
+    overlays: Sequence[OverlaySource], found: Mapping[str, Located], pinned_at: Mapping[str, Sequence[str]]
+) -> set[str]:
+    """Returns the paths whose edits go through their links: where an overlay says so, or else where the pins do."""
+    said: dict[str, bool] = {}
+    for overlay in overlays:
+        if (wish := overlay.definition.follow_links) is not None:
+            said |= {path: wish or said.get(path, False) for path in overlay.paths()}
+    as_pinned = {
+        path: others
+        for path, located in found.items()
+        if path not in said
+        and (others := _also_changed(located))
+        and tuple(pinned_at.get(path, ())) == tuple(place.path for place in located.places)
+    }
+    for path, others in list(as_pinned.items())[:_MOST_SHOWN]:
+        console.warn(
+            f"{path} is pinned through a link, so its edit also changes {', '.join(others)}. "
+            "Give its overlay `follow_links: true` if that is meant, or `false`, and pin again."
+        )
+    return {*as_pinned, *(path for path, wish in said.items() if wish)}
+
+
+def without_links(located: Located) -> Located:
+    """Returns where a file goes if it takes the place of a link, and leaves the link's target alone."""
+    return replace(located, places=tuple(place.link or place for place in located.places))
+
+
+def check_shared_folders(paths: Collection[str], located: Mapping[str, Located]) -> None:
+    """Raises Drift if one of `paths` lies in a linked folder that another environment has too.
+
+    Such a link cannot be replaced by the one file that changes.
+    """
+    shared = [
+        f"{path}: is {located[path].places[0].path}, so {', '.join(others)} would change too"
+        for path in paths
+        if (others := located[path].shared_with)
+    ]
+    if shared:
+        raise Drift(
+            "an edit goes through a link, into a folder that other environments share",
+            details=shared[:_MOST_SHOWN],
+            remedy="If they are meant to change, give the overlay `follow_links: true`. "
+            "Otherwise replace the link with a copy of the folder, in the template's `setup` block.",
+        )
+
+
+def _also_changed(located: Located) -> list[str]:
+    return [*(place.path for place in located.places if place.link), *located.shared_with]

@@ -1,0 +1,65 @@
+"""Building a context once: the image that came of it is remembered by ID, which no retagging can change."""
+
+from imagegate.engine import builder
+from imagegate.engine.client import Engine, Image
+from imagegate.errors import BadInput, Drift
+from imagegate.hashing import fingerprint
+from imagegate.host import storage
+from imagegate.image.build.context import Context
+from imagegate.image.build.dockerfile import strict_shell
+from imagegate.image.build.dockerfile.parser import parse
+from imagegate.image.names import local_name
+from imagegate.image.variant import Variant
+from imagegate.reference import Reference
+
+
+def build_context(engine: Engine, variant: Variant, context: Context, base: Image, role: str = "") -> Image:
+    """`role` sets an image that is no release apart: `setup` or `control`."""
+    key = fingerprint(context.key, base.id, variant.config.build_args)
+    record = storage.cache_dir() / "builds" / fingerprint(engine.host, key)
+    with storage.lock(record, f"building {variant.name}"):
+        image = engine.inspect(record.read_text()) if record.exists() else None
+        if image is None:
+            image = build_afresh(engine, variant, context, base, role)
+            storage.write_atomically(record, image.id.encode())
+    name = name_of(variant, image, role)
+    if (tagged := engine.inspect(str(name))) is None or tagged.id != image.id:
+        engine.tag(image, name)
+    return image
+
+
+def build_afresh(
+    engine: Engine, variant: Variant, context: Context, base: Image, role: str, no_cache: bool = False
+) -> Image:
+    config = variant.config
+    options = builder.Options(
+        build_args=config.build_args,
+        secrets=config.secrets,
+        builder=config.builder.name if config.builder else None,
+        registry_cache=config.builder.cache if config.builder else None,
+        network=config.network,
+        no_cache=no_cache,
+    )
+    with storage.scratch_directory() as folder:
+        context.write(folder)
+        title = f"Building {variant.name}" + (f" ({role})" if role else "")
+        try:
+            image = builder.build(engine, folder, lambda built: name_of(variant, built, role), title, options)
+        except BadInput as error:
+            refusal = strict_shell.refusal(error, parse(context.dockerfile), variant.described_in)
+            if refusal and not config.lenient_shell:
+                raise refusal from error
+            raise
+    if image.layers[: len(base.layers)] != base.layers:
+        raise Drift(
+            f"the image of {variant.name} was not built on its pinned base",
+            details=[f"pinned: {variant.pins.base}"],
+            remedy="The template's last stage must start with `FROM {{ base }}`. If it does, the base's tag "
+            "moved during the build: run the command again.",
+        )
+    return image
+
+
+def name_of(variant: Variant, image: Image, role: str = "") -> Reference:
+    """Tagged by its ID, so that a name which was printed once never comes to mean another image."""
+    return local_name(f"{role}/{variant.name}" if role else variant.name, image.id.removeprefix("sha256:"))

@@ -1,0 +1,1 @@
+"""Asking an image's own Python where its files and packages are."""

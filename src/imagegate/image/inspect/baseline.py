@@ -1,0 +1,101 @@
+"""What a base holds of packages and driver libraries, so that a stage can tell what the variant introduced.
+
+It travels in the image's labels: the machine that verifies may lack the base, or build a recipe's differently.
+"""
+
+import json
+from pathlib import Path
+
+import msgspec
+
+from imagegate import console
+from imagegate.config.library_stages import DRIVERS, LibrariesStage
+from imagegate.config.variant import VariantConfig
+from imagegate.engine.client import Engine, Image
+from imagegate.engine.containers import Job
+from imagegate.errors import Unavailable
+from imagegate.hashing import fingerprint, sha256_of_file
+from imagegate.host import storage
+from imagegate.image.inspect import package_set
+from imagegate.image.inspect.probing import probe_files, run_probe
+
+_FINDS_PYTHON = ("PATH", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
+# What an engine says of a program that the image lacks, or Python of a probe that it is too old for.
+_NO_PYTHON = ("executable file", "no such file or directory", "Error: ")
+
+
+class Driver(msgspec.Struct, frozen=True):
+    """The file that the loader takes for a driver library's name."""
+
+    # One of `probes.drivers.ROUTES`.
+    route: str
+    path: str
+    sha256: str
+
+
+class Baseline(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The survey of one base."""
+
+    # Each `name==version`, by its real folder.
+    packages: dict[str, tuple[str, ...]] = {}
+    # `package_set.known_flaws`.
+    flaws: tuple[str, ...] = ()
+    drivers: dict[str, Driver] = {}
+    # The hash of each copy of a driver library, whether the loader would take it or not.
+    driver_files: dict[str, str] = {}
+
+
+class _Answer(msgspec.Struct, frozen=True):
+    environment: package_set.Environment
+    drivers: dict[str, Driver]
+    driver_files: dict[str, str]
+
+
+def read_baseline(text: str) -> Baseline | None:
+    """Returns the baseline that `survey_base` wrote as `text`, or None if the text is none."""
+    try:
+        return msgspec.json.decode(text, type=Baseline)
+    except msgspec.DecodeError:
+        return None
+
+
+def survey_base(engine: Engine, base: Image, config: VariantConfig) -> str:
+    """Returns the base's `Baseline` as one line of JSON, the same on every machine. A base is surveyed once."""
+    declared = (n for s in config.stages if isinstance(s, LibrariesStage) for n in s.driver_symbols)
+    request = {"drivers": sorted({*DRIVERS, *declared}), "env": base.env}
+    env = {name: value for name, value in config.environment(base.env).items() if name in _FINDS_PYTHON}
+    code = [data for name, data in probe_files().items() if not name.startswith("imagegate/verify/")]
+    judges = [sha256_of_file(Path(file)) for file in (__file__, package_set.__file__)]
+    key = fingerprint(base.id, config.python, env, request, code, judges)
+    remembered = storage.cache_dir() / "surveys" / f"{key}.json"
+    if remembered.exists() and read_baseline(text := remembered.read_text(errors="replace")):
+        return text
+    with console.step(f"Listing the packages of the base {base.short_id}"):
+        job = Job(base, None, env={**env, "LD_PRELOAD": ""}, user="0:0")
+        baseline = _survey(engine, job, config.python, request)
+    text = json.dumps(msgspec.to_builtins(baseline), sort_keys=True, separators=(",", ":"))
+    storage.write_atomically(remembered, text.encode())
+    return text
+
+
+def _survey(engine: Engine, job: Job, python: str, request: object) -> Baseline:
+    # The template may be what installs the variant's Python, or any Python at all.
+    for program in dict.fromkeys([python, "python3", "/opt/conda/bin/python3"]):
+        run = run_probe(engine, job, program, "imagegate.image.inspect.probes.baseline", request)
+        if run.answered:
+            return _baseline(msgspec.convert(run.answer, _Answer))
+        if run.finished.status not in (126, 127) and not any(s in run.finished.log for s in _NO_PYTHON):
+            raise Unavailable(
+                f"the packages of the base {job.image.short_id} could not be listed with `{program}`",
+                details=run.finished.log.splitlines()[-10:],
+                remedy="Mend the cause, and run the command again.",
+            )
+    return Baseline()
+
+
+def _baseline(answer: _Answer) -> Baseline:
+    packages: dict[str, tuple[str, ...]] = {}
+    for each in answer.environment.distributions:
+        packages[each.folder] = (*packages.get(each.folder, ()), f"{each.name}=={each.version}")
+    flaws = tuple(package_set.known_flaws(answer.environment))
+    return Baseline(packages, flaws, answer.drivers, answer.driver_files)

@@ -1,0 +1,143 @@
+"""One variant as it is pinned, with the overlays that this run switches on."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+from imagegate.config.overlay import Copy, Overlay
+from imagegate.config.pins import BasePin, Pins
+from imagegate.config.reading.requirements import read_requirements
+from imagegate.config.reading.text import shown
+from imagegate.config.repository import Repository
+from imagegate.config.variant import RecipeBase, Stage, VariantConfig
+from imagegate.errors import BadInput, Drift, suggest
+from imagegate.hashing import fingerprint
+from imagegate.host.wheels import Requirement
+from imagegate.overlay.source import OverlaySource, folder_overlay, load_definition, load_overlay
+
+KIT = "kit"
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    repository: Repository
+    name: str
+    config: VariantConfig
+    pins: Pins
+    # Overlays that are off by default, and on here.
+    enabled: tuple[str, ...] = ()
+
+    @classmethod
+    def load(cls, repository: Repository, name: str, enabled: Collection[str] = ()) -> "Variant":
+        """Raises Drift if the variant's files say something else than its pins do."""
+        config, pins = repository.variant(name), repository.pins(name)
+        for overlay in enabled:
+            if overlay not in config.overlays:
+                raise BadInput(
+                    f"{shown(repository.variant_path(name))} lists no overlay '{overlay}'",
+                    remedy=suggest(overlay, config.overlays),
+                )
+        switched = sorted(pin.name for pin in pins.overlays if pin.name in enabled and not pin.enabled)
+        target = cls(repository, name, config, pins, tuple(switched))
+        if differences := target._differences():
+            raise Drift(
+                f"{shown(repository.pins_path(name))} is stale",
+                details=differences,
+                remedy=f"If the change is meant, run: invoke pin --variant={name}",
+            )
+        return target
+
+    @property
+    def flags(self) -> str:
+        """What names this target on a command line."""
+        return " ".join([f"--variant={self.name}", *(f"--enable={name}" for name in self.enabled)])
+
+    @property
+    def described_in(self) -> str:
+        return shown(self.repository.variant_path(self.name))
+
+    @cached_property
+    def overlay_definitions(self) -> dict[str, Overlay]:
+        """Those of `overlays`, by name. A promoter may lack their files, such as a kit that git ignores."""
+        kit = {KIT: Overlay(edits=(Copy(id=KIT, copy="."),))} if self.config.kit else {}
+        return kit | {name: load_definition(self.repository, name) for name in self.config.overlays}
+
+    @cached_property
+    def overlays(self) -> tuple[OverlaySource, ...]:
+        """The site's kit, then every overlay of the variant, on or off."""
+        listed = tuple(load_overlay(self.repository, name) for name in self.config.overlays)
+        if self.config.kit is None:
+            return listed
+        folder = self.repository.root / self.config.kit
+        if not folder.is_dir() or not any(folder.iterdir()):
+            raise BadInput(
+                f"{self.described_in}: the kit {self.config.kit} is not a folder with files in it",
+                remedy="Put the site's files there, laid out as Python imports them, or correct `kit:`.",
+            )
+        return (folder_overlay(KIT, folder), *listed)
+
+    @cached_property
+    def requirements(self) -> list[Requirement]:
+        named = self.config.requirements
+        return read_requirements(self.repository.file(named, self.described_in)) if named else []
+
+    @property
+    def requirement_pins(self) -> dict[str, str]:
+        """Returns what the pins keep of each requirement, which is nothing of where it is fetched from."""
+        return {
+            " ; ".join(filter(None, [str(wanted), wanted.marker])): fingerprint(sorted(wanted.hashes))
+            for wanted in self.requirements
+        }
+
+    @property
+    def overlays_on(self) -> tuple[str, ...]:
+        return tuple(
+            name for name, o in self.overlay_definitions.items() if o.enabled or name in self.enabled
+        )
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        """Those that apply on this base, with these overlays."""
+        # An overlay for a package that this base lacks has no edit in the pins, and nothing to check.
+        idle = {pin.name for pin in self.pins.overlays if not pin.edits}
+        overlays, on_stand_in = {None, *self.overlays_on} - idle, self.pins.base.stand_in
+        return tuple(
+            stage
+            for stage in self.config.stages
+            if stage.with_overlay in overlays and (on_stand_in or not stage.stand_in_only)
+        )
+
+    def _differences(self) -> list[str]:
+        pins, config = self.pins, self.config
+        found = []
+        if not pin_follows(pins.base, config):
+            found.append(f"base: pinned to {pins.base}, and image.yaml names {base_text(config.base)}")
+        if moved := sorted({name for name, _ in pins.requirements.items() ^ self.requirement_pins.items()}):
+            found.append(f"requirements: added, dropped or changed: {', '.join(moved)}")
+        pinned = [_overlay_text(pin.name, pin.enabled, pin.diagnostic) for pin in pins.overlays]
+        listed = [
+            _overlay_text(name, o.enabled, o.diagnostic) for name, o in self.overlay_definitions.items()
+        ]
+        if pinned != listed:
+            found.append(f"overlays: pinned [{', '.join(pinned)}], now [{', '.join(listed)}]")
+        if (kernels := [pin.name for pin in pins.kernels]) != list(config.kernels):
+            found.append(f"kernels: pinned [{', '.join(kernels)}], now [{', '.join(config.kernels)}]")
+        # One more stage only makes the gate stricter, so it may wait for the next `pin`.
+        if dropped := [name for name in pins.stages if name not in config.stage_names]:
+            found.append(f"stages: pinned, and no longer in image.yaml: {', '.join(dropped)}")
+        return found
+
+
+def base_text(base: str | RecipeBase) -> str:
+    return base if isinstance(base, str) else f"recipe {base.recipe}"
+
+
+def pin_follows(pin: BasePin, config: VariantConfig) -> bool:
+    """Whether the pin was made for the base that the variant names now."""
+    declared = config.stand_in if pin.stand_in else config.base
+    pinned = pin.instead_of or pin.reference or f"recipe {pin.recipe}"
+    return declared is not None and base_text(declared) == pinned
+
+
+def _overlay_text(name: str, enabled: bool, diagnostic: bool) -> str:
+    return name + ("" if enabled else " (off)") + (" (diagnostic)" if diagnostic else "")

@@ -1,0 +1,1 @@
+"""Running the pinned compiler, on the host or in a container."""

@@ -1,0 +1,120 @@
+"""The pinned compiler on the host: the one that is installed, or else NVIDIA's wheels, unpacked."""
+
+import os
+import platform
+import re
+import shutil
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from imagegate import console
+from imagegate.config.toolchain import Toolchain
+from imagegate.errors import BadInput, Unavailable
+from imagegate.hashing import fingerprint
+from imagegate.host import process, storage, wheels
+from imagegate.kernels.compilers.compiler import LONGEST_RUN, OUT, Compiler, Ran
+
+# Each of these would change the code, and show in no pin.
+_CLEARED = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+_PROBE = {"probe.cu": b"__global__ void probe() {}\n"}
+
+
+def host_compiler(name: str, toolchain: Toolchain) -> Compiler:
+    if toolchain.family == "nvcc" and not any(flag.startswith("-ccbin") for flag in toolchain.flags):
+        _require_gcc(name)
+    findings = []
+    for program in installed(toolchain.compiler):
+        if isinstance(found := _examine(program, toolchain), Compiler):
+            return found
+        findings.append(found)
+    if toolchain.wheels:
+        console.note(
+            f"No {toolchain.compiler} {toolchain.version} is installed, so its wheels are used.", "dim"
+        )
+        if isinstance(found := _examine(_unpacked(name, toolchain), toolchain), Compiler):
+            return found
+        findings.append(found)
+    raise Unavailable(
+        f"the toolchain {name} needs {toolchain.compiler} {toolchain.version}",
+        details=findings or [f"{toolchain.compiler} is not installed"],
+        remedy=f"Install it with a g++ that it supports, or change kernels/toolchains/{name}.yaml.",
+    )
+
+
+def _require_gcc(name: str) -> None:
+    """nvcc preprocesses with gcc, and links with g++. Its wheels bring neither."""
+    if missing := [program for program in ("gcc", "g++") if not shutil.which(program)]:
+        raise Unavailable(
+            f"the toolchain {name} needs the host's C++ compiler, and PATH has no {' or '.join(missing)}",
+            remedy="Install it (on Debian: apt-get install g++), or run: imagegate doctor --fix\n"
+            f"Or compile in a builder image: set `runs_in` in kernels/toolchains/{name}.yaml.",
+        )
+
+
+def installed(compiler: str) -> Iterator[str]:
+    # NVIDIA's installers leave the toolkit off PATH.
+    paths = [None, f"{os.environ.get('CUDA_HOME') or '/usr/local/cuda'}/bin"]
+    yield from dict.fromkeys(filter(None, (shutil.which(compiler, path=path) for path in paths)))
+
+
+def _examine(program: str, toolchain: Toolchain) -> Compiler | str:
+    """The compiler, or why it will not do."""
+    run = partial(_run, env=toolchain.env)
+    reported = run([program, "--version"], {})
+    if reported.status or toolchain.version not in reported.log:
+        line = re.search(r".*(release|version) \d.*", reported.log)
+        return f"{program} is another: {line[0] if line else reported.log.strip()[:200]}"
+    if toolchain.family != "nvcc":
+        return Compiler(program, run)
+    # A toolkit put together with pip can have a newer NVVM behind the right nvcc; the PTX's banner tells.
+    flags = [flag.replace("{source}", "probe.cu").replace("{module}", "probe") for flag in toolchain.flags]
+    probe = run([program, "-v", "-ptx", *flags, "probe.cu", "-o", f"{OUT}/probe.ptx"], _PROBE)
+    if probe.status:
+        errors = [line for line in probe.log.splitlines() if not line.startswith("#")]
+        return "\n".join([f"{program} cannot compile an empty kernel:", *errors[-5:]])
+    if toolchain.version.encode() not in probe.outputs["probe.ptx"]:
+        return f"{program} has the NVVM of another release"
+    top = re.search(r"^#\$ TOP=(.*)", probe.log, re.MULTILINE)
+    folders = [*re.findall(r'"-L([^"]+)"', probe.log), *([f"{top[1]}/lib"] if top else []), "/usr/lib"]
+    archives = (Path(folder, "libcudart_static.a") for folder in folders)
+    runtime = next(filter(Path.is_file, archives), None)
+    if toolchain.newest_symbols and not runtime:
+        return f"{program} has no libcudart_static.a"
+    # An assert in one of the toolkit's headers holds that header's path.
+    include = re.search(r'^#\$ INCLUDES="-I([^"]+)"', probe.log, re.MULTILINE)
+    mapped = (f'-Xcompiler="-fmacro-prefix-map={include[1]}=cuda"',) if include else ()
+    return Compiler(program, run, mapped, runtime)
+
+
+def _unpacked(name: str, toolchain: Toolchain) -> str:
+    home = storage.cache_dir() / "toolchains" / fingerprint(toolchain.wheels, platform.machine())[:16]
+    with storage.lock(home, f"unpacking {name}"):
+        if not home.exists():
+            wanted = [wheels.Requirement(w.name, w.version, w.sha256) for w in toolchain.wheels]
+            fetched = wheels.fetch(wanted, wheels.Platform(machine=platform.machine()))
+            with console.step(f"Unpacking {name}"), storage.staged_directory(home) as draft:
+                for wheel in fetched:
+                    with zipfile.ZipFile(wheel) as archive:
+                        archive.extractall(draft)
+                for program in draft.glob("**/bin/*"):
+                    program.chmod(0o755)
+    if found := sorted(home.glob(f"**/bin/{Path(toolchain.compiler).name}")):
+        return str(found[0])
+    raise BadInput(
+        f"the wheels of kernels/toolchains/{name}.yaml hold no bin/{Path(toolchain.compiler).name}",
+        remedy="Add the wheel that does.",
+    )
+
+
+def _run(argv: Sequence[str], inputs: Mapping[str, bytes], env: Mapping[str, str]) -> Ran:
+    with storage.scratch_directory() as folder:
+        for name, data in inputs.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(data)
+        (folder / OUT).mkdir()
+        variables = {**dict.fromkeys(_CLEARED, ""), "LC_ALL": "C", **env}
+        result = process.run(argv, cwd=folder, env=variables, timeout=LONGEST_RUN)
+        outputs = {path.name: path.read_bytes() for path in (folder / OUT).iterdir() if path.is_file()}
+    return Ran(result.status, result.output, outputs)

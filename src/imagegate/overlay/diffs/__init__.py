@@ -1,0 +1,1 @@
+"""Reading, applying and writing unified diffs."""

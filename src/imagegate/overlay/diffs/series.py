@@ -1,0 +1,190 @@
+"""What a diff, or a series of them, does to one file: its patches, applied one after another."""
+
+import difflib
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import accumulate, groupby
+
+from imagegate.host.blobs import Data, read_all
+from imagegate.overlay.diffs.binary_patch import has_id
+from imagegate.overlay.diffs.unified import NO_FILE, FileDiff, Hunk, hunk_sites
+from imagegate.overlay.document import Document, Unfit, editable, is_python, read
+from imagegate.overlay.edits import kinds
+from imagegate.overlay.edits.changes import EditSite, Overlap, TextChange, TextRange, render
+
+_ANOTHER_FILE = "the file is there, and is not what the diff starts from"
+
+
+@dataclass(frozen=True)
+class Series:
+    patches: tuple[FileDiff, ...] = ()
+    # The file that it starts from, if that is renamed or copied to this one.
+    origin: str | None = None
+    # Whether the diff makes room for it, by removing or renaming what had this name.
+    replaces: bool = False
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it sets all of the file, and not only some lines of what is there."""
+        return any(patch.is_whole for patch in self.patches)
+
+    @property
+    def creates(self) -> bool:
+        """Whether the file comes to be through one of the patches."""
+        return bool(self.origin) or any(patch.old == NO_FILE for patch in self.patches)
+
+    @property
+    def executable(self) -> bool | None:
+        """What the last patch that names a mode says."""
+        return next((p.executable for p in reversed(self.patches) if p.executable is not None), None)
+
+    @property
+    def changes_mode(self) -> bool:
+        """Whether a patch gives another mode to a file that exists."""
+        return any(patch.executable is not None and patch.old != NO_FILE for patch in self.patches)
+
+
+class Misfit(Unfit):
+    """Some hunk has no place in the file, or several."""
+
+    def __init__(self, notes: Sequence[str], found: Sequence[Sequence[EditSite]]) -> None:
+        super().__init__("\n".join(notes))
+        self.is_missing, self.matches = not all(found), sum(map(len, found))
+
+
+def changes(patches: Sequence[FileDiff], document: Document) -> tuple[TextChange, ...]:
+    """Returns what patches of text still have to change. Those that the file has already are left out."""
+    texts = [patch for patch in patches if patch.hunks]
+    if len(texts) == 1:
+        return _changes_of(texts[0].hunks, document)
+    # A later patch may rewrite an earlier one's lines, so that only undoing both shows that they are there.
+    done = next((n for n in range(len(texts), 0, -1) if _are_applied(texts[:n], document)), 0)
+    return _difference(document.text, _after(texts[done:], document).text)
+
+
+def starts_in(patches: Sequence[FileDiff], document: Document) -> bool:
+    """Returns whether any hunk of the patches has a place in the file as it is."""
+    return any(hunk_sites(hunk, document) for patch in patches for hunk in patch.hunks)
+
+
+def whole_file(series: Series, path: str, base: Data | None, origin: Data | None) -> Data | None:
+    """Returns what the file is to be, given what is at its path and at the series' origin. Raises Unfit."""
+    patches = series.patches
+    if series.origin and origin is not None:
+        result = _replayed(patches, path, origin)
+        if base not in (None, result) and not series.replaces:
+            raise Unfit(f"the file is there, and is not what the diff makes of {series.origin}")
+        return result
+    # Whatever a series went through, a file that is its end result has nothing left to do.
+    last = max((n for n, p in enumerate(patches) if NO_FILE in (p.old, p.new)), default=None)
+    if last is not None and _replayed(patches[last:], path, None) == base:
+        return base
+    if base is not None and patches[-1].binary and has_id(read_all(base), patches[-1].binary.new_id):
+        return base
+    return _replayed(patches, path, base)
+
+
+def added_text(patch: FileDiff) -> bytes:
+    """Returns what the patch itself brings: its added lines, or its binary content."""
+    if patch.binary:
+        return patch.binary.payload
+    lines = (line[1:] for hunk in patch.hunks for line in hunk.lines if line[0] == "+")
+    return "".join(lines).encode(errors="surrogateescape")
+
+
+def _replayed(patches: Sequence[FileDiff], path: str, data: Data | None) -> Data | None:
+    for edits_lines, grouped in groupby(patches, _edits_lines):
+        run = list(grouped)
+        if not edits_lines:
+            for patch in run:
+                data = _set(patch, None if data is None else read_all(data))
+        elif data is None:
+            raise Unfit(f"line {run[0].line} of the diff changes the file, which does not exist by then")
+        elif any(patch.hunks for patch in run):
+            text = editable(data)
+            document = read(text, is_python(path, text))
+            data = document.encode(_rendered(document, changes(run, document)))
+    return data
+
+
+def _edits_lines(patch: FileDiff) -> bool:
+    return not patch.binary and NO_FILE not in (patch.old, patch.new)
+
+
+def _set(patch: FileDiff, data: bytes | None) -> bytes | None:
+    """The file after a patch that creates it, removes it, or is binary."""
+    if patch.old == NO_FILE:
+        created = patch.binary.apply(b"") if patch.binary else added_text(patch)
+        if data and data != created:
+            raise Unfit(_ANOTHER_FILE)
+        return created
+    if patch.new == NO_FILE and (data is None or patch.verb):
+        return None
+    if data is None:
+        raise Unfit("the file does not exist")
+    if patch.binary:
+        if patch.new != NO_FILE and has_id(data, patch.binary.new_id):
+            return data
+        if not has_id(data, patch.binary.old_id):
+            raise Unfit(_ANOTHER_FILE)
+        return None if patch.new == NO_FILE else patch.binary.apply(data)
+    removed = "".join(line for hunk in patch.hunks for line in hunk.side("-")).encode(
+        errors="surrogateescape"
+    )
+    if data.replace(b"\r\n", b"\n") != removed.replace(b"\r\n", b"\n"):
+        raise Unfit(_ANOTHER_FILE)
+    return None
+
+
+def _changes_of(hunks: Sequence[Hunk], document: Document, of: str = "") -> tuple[TextChange, ...]:
+    found = [hunk_sites(hunk, document) for hunk in hunks]
+    notes = []
+    for number, (hunk, sites) in enumerate(zip(hunks, found, strict=True), 1):
+        if len(sites) != 1:
+            notes.append(f"expected 1 place for hunk {number}{of}, found {len(sites)}")
+            notes += (f"found: {kinds.quote_line(document, site.offset)}" for site in sites[:8])
+        if not sites and (nearest := kinds.nearest_line("".join(hunk.side("-")), document)):
+            notes.append(f"nearest: {nearest}")
+    if notes:
+        raise Misfit(notes, found)
+    return tuple(change for (site,) in found for change in site.changes)
+
+
+def _rendered(document: Document, wanted: Sequence[TextChange]) -> str:
+    try:
+        return render(document.text, [("", change) for change in wanted])
+    except Overlap as overlap:
+        raise Unfit(f"two hunks overlap at {kinds.quote_line(document, overlap.offset)}") from overlap
+
+
+def _after(patches: Sequence[FileDiff], document: Document) -> Document:
+    for patch in patches:
+        wanted = _changes_of(patch.hunks, document, f" of the patch at line {patch.line}")
+        document = document.with_text(_rendered(document, wanted))
+    return document
+
+
+def _are_applied(patches: Sequence[FileDiff], document: Document) -> bool:
+    """Whether each hunk can be undone, and doing them all again leads back to this very text."""
+    with suppress(Unfit):
+        earlier = document
+        for patch in reversed(patches):
+            found = [hunk_sites(hunk.reversed(), earlier) for hunk in patch.hunks]
+            if not all(len(sites) == 1 and sites[0].changes for sites in found):
+                return False
+            earlier = earlier.with_text(_rendered(earlier, [c for (site,) in found for c in site.changes]))
+        return _after(patches, earlier).text == document.text
+    return False
+
+
+def _difference(old: str, new: str) -> tuple[TextChange, ...]:
+    """Changes of whole lines, so that the overlay's other edits can work between them."""
+    was, now = (re.findall(r".*\n|.+", text) for text in (old, new))
+    starts = [0, *accumulate(map(len, was))]
+    return tuple(
+        TextChange(TextRange(starts[a], starts[b]), ("".join(now[c:d]),))
+        for verb, a, b, c, d in difflib.SequenceMatcher(None, was, now).get_opcodes()
+        if verb != "equal"
+    )

@@ -1,0 +1,1 @@
+"""The kinds of edit that change a file in place."""

@@ -1,0 +1,1 @@
+"""Reading Python source: syntax, patterns, scopes and names."""

@@ -1,1 +1,0 @@
-"""The gate, and everything that moves a tag."""

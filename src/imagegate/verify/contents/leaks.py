@@ -1,0 +1,183 @@
+"""Keeping an image that holds a secret out of the registry."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from fnmatch import fnmatchcase
+
+import msgspec
+
+from imagegate import console
+from imagegate.config.stages import FilesStage
+from imagegate.engine.client import Engine, Image
+from imagegate.engine.files import ImageFiles
+from imagegate.errors import Reason, Refused
+from imagegate.hashing import fingerprint, sha256
+from imagegate.host import secret_values, storage
+from imagegate.host.blobs import Data, opened
+from imagegate.host.credentials import find_credentials
+from imagegate.host.mask import signing_key
+from imagegate.host.secret_values import Fingerprint
+from imagegate.image.build.controls import build_controls
+from imagegate.image.build.image import BuiltImage
+from imagegate.image.proofs import controls_of
+from imagegate.verify.contents import template_layers
+from imagegate.verify.contents.additions import placed_files, required_wheels
+from imagegate.verify.contents.masking import mask_for
+from imagegate.verify.contents.scanning import RULES_VERSION, Find, Scanner, search_text
+from imagegate.verify.contents.template_layers import without
+
+_MOST_SHOWN = 20
+_SIGNING_KEY = "the signing key"
+_IN_A_FILE = (
+    "Keep it out of the file, or remove the file in the step that writes it: a later step leaves it in the layer.\n"
+    "A build takes a secret through `secrets:` and `RUN --mount=type=secret`."
+)
+
+
+def refuse_leaks(built: BuiltImage) -> None:
+    """Raises Refused if what the variant added, to the image or to a control that is pushed with it, holds a secret.
+
+    That is the value of one of its `secrets`, the signing key, or a credential that is known by its content.
+    """
+    variant = built.variant
+    accepted = [
+        entry
+        for stage in variant.stages
+        if isinstance(stage, FilesStage)
+        for entry in stage.accepts
+        if entry.startswith("/")
+    ]
+    signing = {sha256(found.value.encode()) for found in find_credentials(signing_key())}
+    leaks: dict[tuple[str, str], Find] = {}
+    for find in _finds(built):
+        if find.digest in signing:
+            leaks[find.path, find.member] = msgspec.structs.replace(find, what=_SIGNING_KEY)
+        elif not find.is_sample and not _is_accepted(find, accepted):
+            leaks.setdefault((find.path, find.member), find)
+    if leaks:
+        mask = mask_for(variant)
+        reasons = [_reason(find) for find in list(leaks.values())[:_MOST_SHOWN]]
+        more = f" in {len(leaks)} places" if len(leaks) > 1 else ""
+        raise Refused(
+            f"{variant.name} holds a secret{more}, and was not pushed",
+            [Reason(r.code, r.stage, mask(r.message), mask(r.remedy)) for r in reasons],
+            remedy=_IN_A_FILE,
+        )
+
+
+def _is_accepted(find: Find, accepted: Iterable[str]) -> bool:
+    return any(
+        find.path == entry
+        or fnmatchcase(find.path, entry)
+        or find.path.startswith(entry.rstrip("/") + "/")
+        # A wheel's file may be named by where it is installed.
+        or (find.path.endswith(".whl") and entry.endswith(f"-packages/{find.member}"))
+        for entry in accepted
+    )
+
+
+def _reason(find: Find) -> Reason:
+    place = f"{find.member} in {find.path}" if find.member else find.path
+    if not find.path.startswith("/"):
+        remedy = (
+            "take it out of `env`, `labels`, `build_args` and the template; set it where the image is run"
+        )
+    elif find.what == _SIGNING_KEY:
+        remedy = "move the key's file out of the repository"
+    else:
+        remedy = f"take it out; or if it is meant to ship, add to the `files` stage: accepts: [{find.path}]"
+    where = ", in a control image that is pushed with it" if find.in_control else ""
+    return Reason("secret", None, f"{place} holds {find.what}{where}", remedy)
+
+
+def _finds(built: BuiltImage) -> list[Find]:
+    """Remembered by image, so that a push with nothing new reads nothing."""
+    variant, engine = built.variant, built.engine
+    secrets = secret_values.fingerprints(variant.config.secrets)
+    keys = sorted({key for stage in variant.stages for key in controls_of(variant, stage)})
+    sought = sorted(secret.digest for secret in secrets)
+    # Other edits can give the same image, and other controls.
+    name = fingerprint(RULES_VERSION, built.image.id, variant.pins.overlays, keys, sought)
+    path = storage.state_dir() / "scans" / name
+    with suppress(FileNotFoundError, msgspec.DecodeError):
+        return msgspec.json.decode(path.read_bytes(), type=list[Find])
+    controls = build_controls(variant, engine, keys).values()
+    with console.step(f"Looking for secrets in {variant.name}"):
+        finds = [*_in_image(built, built.image, placed_files(built), secrets), *_in_wheels(built, secrets)]
+        for control in controls:
+            found = _in_image(built, control, _files_between_edits(built, control), secrets)
+            finds += [msgspec.structs.replace(find, in_control=True) for find in without(found, finds)]
+    storage.write_atomically(path, msgspec.json.encode(finds), 0o600)
+    return finds
+
+
+def _in_image(
+    built: BuiltImage, image: Image, placed: Iterable[tuple[str, Data]], secrets: Collection[Fingerprint]
+) -> list[Find]:
+    assembly, engine = built.assembly, built.engine
+    finds = without(_in_settings(engine, image, secrets), _in_settings(engine, built.base, secrets))
+    if template_layers.has_late_steps(assembly):
+        layers = template_layers.added_layers(assembly, image)
+    else:
+        layers = template_layers.early_layers(assembly, image)
+        finds += _in_placed_files(built, placed, secrets)
+    return [*finds, *(find for scan in template_layers.scans(assembly, image, layers) for find in scan.finds)]
+
+
+def _in_settings(engine: Engine, image: Image, secrets: Collection[Fingerprint]) -> list[Find]:
+    texts = [
+        *((f"the image's variable {name}", value) for name, value in image.env.items()),
+        *((f"the image's label {name}", value) for name, value in image.labels.items()),
+        *(("the image's entry point", word) for word in (*image.entrypoint, *image.command)),
+        *(("the image's history", step) for step in engine.history(image)),
+    ]
+    return [find for place, text in texts for find in search_text(place, text, secrets)]
+
+
+def _in_placed_files(
+    built: BuiltImage, placed: Iterable[tuple[str, Data]], secrets: Collection[Fingerprint]
+) -> list[Find]:
+    finds = _scanned(placed, secrets)
+    paths, located = {find.path for find in finds}, built.assembly.located
+    originals = (
+        (place.path, content)
+        for name, content in built.assembly.originals.data.items()
+        for place in located[name].places
+        if content is not None and place.path in paths
+    )
+    return without(finds, _scanned(originals, secrets))
+
+
+def _scanned(files: Iterable[tuple[str, Data]], secrets: Collection[Fingerprint]) -> tuple[Find, ...]:
+    scanner = Scanner(secrets)
+    for path, content in files:
+        with opened(content) as stream:
+            scanner.read(path, len(content), stream)
+    return scanner.result().finds
+
+
+def _in_wheels(built: BuiltImage, secrets: Collection[Fingerprint]) -> tuple[Find, ...]:
+    """Only where the layer that they were installed in is not read."""
+    assembly, scanner = built.assembly, Scanner(secrets)
+    if not (template_layers.has_late_steps(assembly) or template_layers.early_layers(assembly, built.image)):
+        for wheel in required_wheels(built):
+            with wheel.open("rb") as file:
+                scanner.read(f"/{wheel.name}", wheel.stat().st_size, file)
+    return scanner.result().finds
+
+
+def _files_between_edits(built: BuiltImage, control: Image) -> Iterator[tuple[str, bytes]]:
+    """A control lacks some edits, so a file with several may be neither as in the image nor as in the base."""
+    assembly, variant = built.assembly, built.variant
+    edits = Counter(
+        step.path
+        for overlay in variant.overlays
+        if overlay.name in variant.overlays_on
+        for step in overlay.steps
+    )
+    with ImageFiles(assembly.engine, control) as files:
+        for name in (name for name, count in edits.items() if count > 1):
+            for place in assembly.located[name].places:
+                if (content := files.read(place.path)) is not None:
+                    yield place.path, content

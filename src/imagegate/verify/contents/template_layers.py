@@ -1,0 +1,88 @@
+"""The layers that a variant's own template steps made: the only ones whose files imagegate does not know."""
+
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import msgspec
+
+from imagegate.engine.client import Image
+from imagegate.engine.export import exported_layers
+from imagegate.engine.files import ImageFiles
+from imagegate.hashing import fingerprint
+from imagegate.host import secret_values, storage
+from imagegate.host.secret_values import Fingerprint
+from imagegate.image.build.assembly import Assembly
+from imagegate.verify.contents.scanning import RULES_VERSION, Find, Scan, Scanner, scan_layer
+
+_ADDS_FILES = re.compile(r"(?im)^\s*(?:RUN|COPY|ADD)\b")
+
+
+class _Remembered(msgspec.Struct, frozen=True):
+    scan: Scan
+    searched_for: frozenset[str]
+
+
+def has_late_steps(assembly: Assembly) -> bool:
+    """Returns whether the template adds files after the overlays, so that each edit makes those layers anew."""
+    return bool(_ADDS_FILES.search(assembly.skeleton.tail))
+
+
+def early_layers(assembly: Assembly, image: Image) -> tuple[str, ...]:
+    """Returns the layers of the steps before the overlays, with that of `requirements` if there are any steps."""
+    base = assembly.base.image
+    if not assembly.skeleton.has_steps or assembly.unpatched.size == base.size:
+        return ()
+    return image.layers[len(base.layers) : len(assembly.unpatched.layers)]
+
+
+def added_layers(assembly: Assembly, image: Image) -> tuple[str, ...]:
+    """Returns every layer above the base."""
+    return image.layers[len(assembly.base.image.layers) :]
+
+
+def scans(assembly: Assembly, image: Image, layers: Sequence[str]) -> list[Scan]:
+    """Returns the scan of each layer, less what the base had. The image is exported only for one that is new here."""
+    base = assembly.base.image
+    secrets = secret_values.fingerprints(assembly.variant.config.secrets)
+    sought = frozenset(secret.digest for secret in secrets)
+    known = {layer: found for layer in layers if (found := _recall(_path(base, layer)))}
+    if unread := {layer for layer in layers if layer not in known or sought - known[layer].searched_for}:
+        with ImageFiles(assembly.engine, base) as base_files:
+            for layer, archive in exported_layers(assembly.engine, image, unread, image.size - base.size):
+                scan = scan_layer(archive, secrets)
+                earlier = known[layer].scan.finds if layer in known else ()
+                finds = dict.fromkeys([*earlier, *_not_in_base(scan.finds, base_files, secrets)])
+                known[layer] = _Remembered(Scan(tuple(finds), scan.largest), sought)
+                storage.write_atomically(_path(base, layer), msgspec.json.encode(known[layer]), 0o600)
+    return [known[layer].scan for layer in layers]
+
+
+def _not_in_base(finds: Sequence[Find], base: ImageFiles, secrets: Collection[Fingerprint]) -> list[Find]:
+    """A `chown` or an edit puts a whole file of the base into the new layer."""
+    scanner = Scanner(secrets)
+    with storage.scratch_directory() as folder:
+        copy = folder / "file"
+        for path in dict.fromkeys(find.path for find in finds if not find.is_sample):
+            if base.download(path, copy):
+                with copy.open("rb") as file:
+                    scanner.read(path, copy.stat().st_size, file)
+    return without(finds, scanner.result().finds)
+
+
+def without(finds: Sequence[Find], inherited: Sequence[Find]) -> list[Find]:
+    """Returns the finds but for those of the same secret in the same place as an inherited one."""
+    had = {(find.path, find.member, find.digest) for find in inherited}
+    return [find for find in finds if (find.path, find.member, find.digest) not in had]
+
+
+def _path(base: Image, layer: str) -> Path:
+    # Not in the cache, which CI systems upload: it holds hashes of secrets.
+    return storage.state_dir() / "scans" / fingerprint(RULES_VERSION, base.layers, layer)
+
+
+def _recall(path: Path) -> _Remembered | None:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=_Remembered)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None

@@ -1,0 +1,1 @@
+"""Editing files in a running image, and keeping the edits as an overlay."""

@@ -1,0 +1,218 @@
+"""The files that a person has changed: in a container, or in a copy of a package."""
+
+import difflib
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from imagegate import console
+from imagegate.config.reading.checkout import is_litter
+from imagegate.config.reading.text import shown
+from imagegate.config.repository import Repository
+from imagegate.engine import changes
+from imagegate.engine.client import Engine
+from imagegate.errors import BadInput
+from imagegate.hashing import sha256
+from imagegate.image import labels
+from imagegate.image.build.assembly import Assembly
+from imagegate.image.inspect.survey import Surveyor
+
+SHELL_LABEL = f"{labels.PREFIX}shell"
+MOST_FILES = 200
+LARGEST_FILE = 100_000_000
+
+# What a program, an editor or a GPU runtime leaves behind.
+_SCRATCH = re.compile(
+    r"^/(tmp|run|dev|proc|sys|var/(tmp|run|log|cache|lib/apt))(/|$)"
+    r"|^/etc/(ld\.so\.cache$|ld\.so\.conf\.d/.*nvcr|nvidia/|mtab$)"
+    r"|(^|/)(__pycache__|\.git|\.cache|\.nv|\.triton|\.(mypy|pytest|ruff)_cache)(/|$)"
+    r"|(\.pyc|\.sw[po]|\.orig|\.rej|~|/\.\w+_history|/\.viminfo|/\.lesshst)$"
+)
+# Tokens and keys are kept in such files, and an overlay gets committed.
+_PERSONAL = re.compile(r"^/(root|home/[^/]+)/\.|(^|/)\.(env|netrc|ssh)(/|$)|\.key$")
+_PERSONAL_REASON = "may hold a secret; --only takes it"
+
+
+@dataclass(frozen=True)
+class Edit:
+    # None where there is no such file.
+    before: bytes | None
+    after: bytes | None
+    executable: bool = False
+
+
+@dataclass
+class Edits:
+    # By the path that an overlay would name.
+    files: dict[str, Edit] = field(default_factory=dict)
+    # Changes that are not taken, each with the reason.
+    left_out: dict[str, str] = field(default_factory=dict)
+
+
+def shell_mark(repository: Repository) -> str:
+    return sha256(os.fsencode(repository.root))[:16]
+
+
+def is_scratch(path: str) -> bool:
+    return bool(_SCRATCH.search(path)) or is_litter(PurePosixPath(path))
+
+
+def is_mount_point(path: str, status: changes.Status) -> bool:
+    """A GPU runtime leaves an empty file wherever it mounted one of the driver's."""
+    return status.kind == "file" and not status.size and not path.endswith((".py", ".pyi", "py.typed"))
+
+
+def choose_container(engine: Engine, repository: Repository, variant: str, named: str) -> changes.Listed:
+    """The one named; else the variant's only running one; else what this repository's last `shell` left."""
+    if named:
+        if container := changes.find(engine, named):
+            return container
+        raise BadInput(
+            f"the engine at {engine.host} has no container {named}", remedy="`docker ps -a` lists them."
+        )
+    mark = shell_mark(repository)
+    found = changes.labelled(engine, f"{labels.PREFIX}variant={variant}")
+    ours = [container for container in found if container.labels.get(SHELL_LABEL) == mark]
+    running = [c for c in found if c.running and c.labels.get(SHELL_LABEL, mark) == mark]
+    if len(running) > 1:
+        raise BadInput(
+            f"{len(running)} containers of {variant} are running",
+            details=[container.name for container in running],
+            remedy="Name one with --container.",
+        )
+    if not (running or ours):
+        raise BadInput(
+            f"no container of {variant} is running, and no shell has left one",
+            remedy=f"Edit files in `invoke shell --variant={variant}`, or give --container or --package.",
+        )
+    return (running or ours)[0]
+
+
+def of_container(assembly: Assembly, container: changes.Listed, only: Sequence[str]) -> Edits:
+    engine, edits = assembly.engine, Edits()
+    image = engine.inspect(container.image_id)
+    if image is None:
+        raise BadInput(
+            f"the image of the container {container.name} is gone, so there is nothing to compare it with",
+            remedy="Copy the package out with `docker cp`, and give --package.",
+        )
+    paths = {}
+    for path, exists in changes.changed_paths(engine, container.id).items():
+        if _is_wanted(path, only, edits):
+            paths[path] = exists
+    _check_count(paths)
+    with changes.untouched(engine, image) as reference:
+        for path, exists in paths.items():
+            _add_change(engine, container.id if exists else None, reference, path, edits)
+    _check_count(edits.files)
+    names = _import_paths(assembly.surveyor, edits.files)
+    for path, name in names.items():
+        # Vendors install a package twice, and an overlay patches both copies alike.
+        if name != path and edits.files.setdefault(name, edits.files[path]) != edits.files.pop(path):
+            edits.left_out[path] = f"another copy of {name} was edited differently"
+    return edits
+
+
+def of_package(assembly: Assembly, folder: Path, only: Sequence[str]) -> Edits:
+    """The copy may have come from the base or from the built image. A file that it lacks is not deleted."""
+    if not folder.is_dir():
+        raise BadInput(f"{shown(folder)} is not a folder", remedy="Give --package the package's own folder.")
+    top = folder
+    while (top.parent / "__init__.py").is_file():
+        top = top.parent
+    edits, copies = Edits(), {}
+    for file in sorted(folder.rglob("*")):
+        path = file.relative_to(top.parent).as_posix()
+        if (file.is_symlink() or not file.is_dir()) and _is_wanted(path, only, edits):
+            if file.is_file():
+                copies[path] = file
+            else:
+                edits.left_out[path] = "is no regular file"
+    located = assembly.surveyor.survey(copies).files
+    if located and not any(found.has_package for found in located.values()):
+        console.warn(f"the image has no package '{top.name}', so all of {shown(folder)} is new")
+    patched = assembly.patched(assembly.variant.overlays_on, pinned=False).files
+    differing = {}
+    for path, file in copies.items():
+        data = file.read_bytes()
+        if sha256(data) != located[path].places[0].sha256 and data != patched.get(path):
+            differing[path] = data
+    _check_count(differing)
+    originals = assembly.surveyor.contents({path: located[path] for path in differing})
+    for path, data in differing.items():
+        starts = [patched[path], originals[path]] if path in patched else [originals[path]]
+        before = min(starts, key=lambda start: _distance(start, data)) if len(starts) > 1 else starts[0]
+        if before != data:
+            edits.files[path] = Edit(before, data, os.access(copies[path], os.X_OK))
+    return edits
+
+
+def _is_wanted(path: str, only: Sequence[str], edits: Edits) -> bool:
+    asked = [part for part in only if f"/{part.strip('/')}/" in f"/{path}/"]
+    if only and not asked:
+        if not is_scratch(path):
+            edits.left_out[path] = "is not named by --only"
+        return False
+    # What lies below a folder that was asked for is judged as anything else is.
+    below = f"/{path}/".partition(f"/{max(asked, key=len).strip('/')}/")[2].rstrip("/") if asked else path
+    if is_scratch(below):
+        return False
+    if _PERSONAL.search(below):
+        edits.left_out[path] = _PERSONAL_REASON
+        return False
+    return True
+
+
+def _add_change(engine: Engine, container: str | None, reference: str, path: str, edits: Edits) -> None:
+    """`container` is None for a path that was deleted."""
+    was = changes.status(engine, reference, path)
+    now = changes.status(engine, container, path) if container else None
+    kinds = {status.kind for status in (was, now) if status}
+    if "special" in kinds or len(kinds) > 1:
+        edits.left_out[path] = "an overlay holds no links or devices, and turns no folder into a file"
+    elif any(status.size > LARGEST_FILE for status in (was, now) if status):
+        edits.left_out[path] = f"is larger than {console.size(LARGEST_FILE)}; add it in the template"
+    elif now and not was and is_mount_point(path, now):
+        edits.left_out[path] = "is new and empty, as a driver's mount point is"
+    elif kinds == {"folder"} and now is None:
+        gone = changes.read(engine, reference, path)
+        edits.files |= {file: Edit(data, None) for file, data in gone.items() if not is_scratch(file)}
+    elif kinds == {"file"}:
+        before = changes.read(engine, reference, path)[path] if was else None
+        after = changes.read(engine, container, path)[path] if container and now else None
+        if before != after:
+            edits.files[path] = Edit(before, after, bool(now and now.mode & 0o100))
+        if was and now and was.mode != now.mode:
+            edits.left_out[f"the mode of {path}"] = (
+                "an overlay keeps a file's mode; change it in the template"
+            )
+
+
+def _import_paths(surveyor: Surveyor, paths: Iterable[str]) -> dict[str, str]:
+    """Each file as the image's Python would import it, which outlasts a move to another base. Else as it is."""
+    tails = {path: [path.split("/", depth)[-1] for depth in range(path.count("/"), 0, -1)] for path in paths}
+    located = surveyor.survey({tail for each in tails.values() for tail in each}).files if tails else {}
+    names = {}
+    for path, candidates in tails.items():
+        # With / as the working directory, every folder of the system would pass for a namespace package.
+        fitting = (t for t in candidates if f"/{t}" != path and path in (p.path for p in located[t].places))
+        names[path] = next(fitting, path)
+    return names
+
+
+def _check_count(paths: Iterable[str]) -> None:
+    if len(listed := list(paths)) > MOST_FILES:
+        folders = sorted({posixpath.dirname(path) for path in listed}, key=len)
+        raise BadInput(
+            f"{len(listed)} files have changed, and a capture takes at most {MOST_FILES}",
+            details=[f"in {folder}" for folder in folders[:8]],
+            remedy="Name yours with --only=PATH. Whole packages belong in the variant's `requirements`.",
+        )
+
+
+def _distance(one: bytes | None, other: bytes) -> int:
+    lines = ((data or b"").decode(errors="replace").splitlines() for data in (one, other))
+    return sum(1 for _ in difflib.unified_diff(next(lines), next(lines), n=0))

@@ -1,0 +1,181 @@
+"""From edited files to an overlay, which is tried on the variant before it is written."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from imagegate.config.reading import yaml_file
+from imagegate.config.reading.convert import entries
+from imagegate.config.reading.text import LARGEST_FILE, read_text, shown
+from imagegate.config.repository import Repository
+from imagegate.errors import BadInput, Drift
+from imagegate.host import storage
+from imagegate.host.blobs import unread
+from imagegate.image.build import placement
+from imagegate.image.build.assembly import Assembly
+from imagegate.image.build.context import File
+from imagegate.image.variant import KIT
+from imagegate.overlay.diffs.unified import unified_diff
+from imagegate.overlay.outcome import failure
+from imagegate.overlay.source import DEFINITION, read_overlay
+from imagegate.overlay.stack import try_stack
+from imagegate.workflows.capture.edits import Edit
+from imagegate.workflows.init import schemas
+
+
+@dataclass(frozen=True)
+class CapturedOverlay:
+    # By path in the overlay's folder.
+    files: dict[str, File]
+    # Earlier overlays whose edits it undoes.
+    overrides: tuple[str, ...]
+
+
+def check_name(repository: Repository, variant: str, name: str) -> Path:
+    """The new overlay's folder."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name) or name == KIT:
+        raise BadInput(
+            f"{name!r} cannot be an overlay's name",
+            remedy=f"Use letters, digits, '.', '_' and '-', and not '{KIT}'.",
+        )
+    folder = repository.root / "overlays" / name
+    if name in repository.variant(variant).overlays:
+        raise _taken(folder)
+    return folder
+
+
+def check_folder(folder: Path, overlay: CapturedOverlay) -> None:
+    """It may exist only as a capture left it that was killed before it had listed it."""
+    found = {p.relative_to(folder).as_posix(): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+    if folder.exists() and found != {name: file.content for name, file in overlay.files.items()}:
+        raise _taken(folder)
+
+
+def _taken(folder: Path) -> BadInput:
+    return BadInput(f"{shown(folder)} exists", remedy="Choose another --name: no overlay is replaced.")
+
+
+def draft(assembly: Assembly, name: str, edits: Mapping[str, Edit]) -> CapturedOverlay:
+    """Raises what `pin` would, if the overlay does not go on top of the variant's others."""
+    variant, surveyor = assembly.variant, assembly.surveyor
+    located = surveyor.survey(edits).files
+    placement.check_targets({path: edit.after for path, edit in edits.items()}, located)
+    originals = {**assembly.originals.data, **surveyor.contents(located).data}
+    current = {**originals, **unread(assembly.patched(variant.overlays_on, pinned=False).files)}
+    for path, edit in edits.items():
+        if edit.before != current[path] and not _suits_a_diff(edit):
+            raise Drift(
+                f"{path} was edited from another version than {variant.name} has now",
+                remedy=f"Nothing was written. Make the edit again in `invoke shell --variant={variant.name}`.",
+            )
+
+    def attempt(overrides: tuple[str, ...]) -> CapturedOverlay:
+        files = _files(edits, overrides)
+        with storage.scratch_directory() as scratch:
+            _write_files(scratch / name, files)
+            stack = [*variant.overlays, read_overlay(scratch / name)]
+            outcome = try_stack(stack, originals, [*variant.overlays_on, name])[-1]
+        if not outcome.ok:
+            refusal = failure([outcome], "")
+            remedy = (
+                f"Nothing was written. Mend the edit, or make it again in `invoke shell {variant.flags}`."
+            )
+            raise type(refusal)(refusal.problem, details=refusal.details, remedy=remedy)
+        return CapturedOverlay(files, overrides)
+
+    # Whoever edits a line that an overlay wrote means to. Name as few of those overlays as will do.
+    sharing = (o for o in variant.overlays if o.name in variant.overlays_on and edits.keys() & set(o.paths()))
+    best = attempt(tuple(overlay.name for overlay in sharing))
+    for spared in best.overrides:
+        try:
+            best = attempt(tuple(other for other in best.overrides if other != spared))
+        except Drift:
+            continue
+    return best
+
+
+def write(folder: Path, overlay: CapturedOverlay, definition: Path, listed: bytes) -> None:
+    """`listed` is the variant's file with the overlay in it."""
+    with storage.staged_directory(folder) as staged:
+        _write_files(staged, overlay.files)
+    storage.write_atomically(definition.resolve(), listed, definition.stat().st_mode & 0o777)
+
+
+def with_overlay(repository: Repository, variant: str, name: str) -> bytes:
+    """The variant's file with one more overlay, and its comments and layout as they were."""
+    path = repository.variant_path(variant)
+    text, overlays = read_text(path), [*repository.variant(variant).overlays, name]
+    # PyYAML's own parser, whose marks count characters where libyaml's may count bytes.
+    root = yaml.compose(text, yaml.SafeLoader)
+    assert isinstance(root, yaml.MappingNode)
+    key, value = entries(root).get("overlays", (None, None))
+    inline = yaml.safe_dump(overlays, default_flow_style=True, width=10_000).strip()
+    item = yaml.safe_dump([name], default_flow_style=True).strip()[1:-1]
+    if key is None or value is None or not any(key is own for own, _ in root.value):
+        first = root.value[0][0].start_mark
+        start = end = first.index
+        new = f"overlays: {inline}" + (", " if root.flow_style else "\n" + " " * first.column)
+    elif not isinstance(value, yaml.SequenceNode) or value.start_mark.index < key.end_mark.index:
+        # Nothing follows the key, or an alias does.
+        found = re.compile(r"[ \t]*:([ \t]*\*[\w-]+)?").match(text, key.end_mark.index)
+        assert found
+        (start, end), new = found.span(), f": {inline}"
+    elif value.flow_style:
+        start = end = value.value[-1].end_mark.index if value.value else value.end_mark.index - 1
+        new = f", {item}" if value.value else item
+    else:
+        last = value.value[-1].start_mark
+        start = end = f"{text}\n".index("\n", last.index)
+        new = f"\n{text[last.index - last.column : last.index]}{item}"
+    edited = text[:start] + new + text[end:]
+    return (edited.replace("\n", "\r\n") if b"\r\n" in path.read_bytes() else edited).encode()
+
+
+def _files(edits: Mapping[str, Edit], overrides: tuple[str, ...]) -> dict[str, File]:
+    files: dict[str, File] = {}
+    listed: dict[str, dict[str, object]] = {}
+    for path, edit in sorted(edits.items()):
+        stored = f"files/{path.lstrip('/')}"
+        how: dict[str, object]
+        if edit.after is None:
+            how = {"delete": True}
+        elif _suits_a_diff(edit):
+            how = {"diff": f"{stored}.diff"}
+            files[f"{stored}.diff"] = File(unified_diff({path: edit.before}, {path: edit.after}).encode())
+        else:
+            how = {"copy": stored}
+            files[stored] = File(edit.after, 0o755 if edit.executable else 0o644)
+        stem = (
+            re.sub(r"[^A-Za-z0-9]+", "-", posixpath.basename(path).removesuffix(".py")).strip("-")[:50]
+            or "file"
+        )
+        id_ = next(
+            id_ for id_ in (stem, *(f"{stem}-{n}" for n in range(2, len(edits) + 2))) if id_ not in listed
+        )
+        listed[id_] = {"id": id_, "file": path, **how}
+    settings = {**({"overrides": overrides} if overrides else {}), "edits": list(listed.values())}
+    head = (
+        f"# yaml-language-server: $schema=../../{schemas.FOLDER}/overlay.json\n"
+        "# Add a `description`, and `proved_by: STAGE` for a stage that fails without this overlay.\n"
+    )
+    return {DEFINITION: File((head + yaml_file.dump(settings)).encode()), **files}
+
+
+def _suits_a_diff(edit: Edit) -> bool:
+    """A diff is read as text with LF line ends, so it would not give back any other file exactly."""
+    if not (edit.before and edit.after) or len(edit.before) + len(edit.after) > LARGEST_FILE // 2:
+        return False
+    try:
+        return not re.search("[\0\r\ufeff]", (edit.before + b"\n" + edit.after).decode())
+    except UnicodeDecodeError:
+        return False
+
+
+def _write_files(folder: Path, files: Mapping[str, File]) -> None:
+    for name, file in files.items():
+        assert isinstance(file.content, bytes)
+        storage.write_atomically(folder / name, file.content, file.mode)

@@ -1,0 +1,179 @@
+"""The files of a new release repository, and writing them without harm to what a folder holds already."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from imagegate.config.reading import yaml_file
+from imagegate.config.reading.text import read_text, shown
+from imagegate.config.repository import POLICY_FILE, Repository
+from imagegate.errors import BadInput
+from imagegate.host import storage
+from imagegate.image.build.context import File, repository_files
+from imagegate.reference import Reference
+from imagegate.workflows.init import dockerfiles, schemas
+from imagegate.workflows.init.installation import VENDOR, Installation
+
+REQUIREMENTS = "requirements-imagegate.txt"
+_OURS_FOLLOW = "# The release repository's own files."
+_STARTER = Path(__file__).parent / "starter"
+_EXAMPLE = {
+    "images/recipes/debian/recipe.yaml": "recipe.yaml",
+    "overlays/hello/overlay.yaml": "overlay.yaml",
+    "overlays/hello/hello.py": "hello.py",
+    "scripts/check_greeting.py": "check_greeting.py",
+}
+# A project may have its own of these, and a release needs none of them.
+_CONVENIENCES = {
+    "noxfile.py": "noxfile.py",
+    "tasks.py": "tasks.py",
+    "README.md": "README.md",
+    ".gitignore": "gitignore",
+    ".gitattributes": "gitattributes",
+    ".github/workflows/release.yml": "github.yml",
+    ".github/actions/imagegate/action.yml": "github-action.yml",
+    ".gitlab-ci.yml": "gitlab.yml",
+    REQUIREMENTS: "requirements.txt",
+}
+_IF_KEPT = {
+    "noxfile.py": "For the sessions that CI runs, add: from imagegate import sessions; sessions.register()",
+    "tasks.py": "Run `imagegate COMMAND` where the docs say `invoke COMMAND`.",
+    ".gitattributes": "See that git leaves the line ends in images/, overlays/ and scripts/ alone.",
+    ".dockerignore": f"Add images/, overlays/ and {POLICY_FILE} to it, or `COPY .` takes them into the image.",
+}
+
+
+@dataclass
+class Scaffold:
+    needed: dict[str, File] = field(default_factory=dict)
+    optional: dict[str, File] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+def plan(
+    root: Path, variant: str, installation: Installation, base: str, dockerfile: Path | None
+) -> Scaffold:
+    """With neither `base` nor `dockerfile`, the example on Debian."""
+    if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", variant) or variant == "recipes":
+        raise BadInput(
+            f"{variant!r} cannot be a variant's name",
+            remedy="Give --variant lower-case letters, digits and '-'. 'recipes' is taken.",
+        )
+    values = {"VARIANT": variant, "REQUIREMENT": installation.requirement}
+    scaffold = Scaffold(
+        {POLICY_FILE: _starter("imagegate.yaml")},
+        {path: _starter(name, **values) for path, name in _CONVENIENCES.items()},
+        [installation.warning] if installation.warning else [],
+    )
+    scaffold.optional |= {f"{schemas.FOLDER}/{name}": File(data) for name, data in schemas.files().items()}
+    if installation.wheel:
+        scaffold.optional[f"{VENDOR}/{installation.wheel.name}"] = File(installation.wheel.read_bytes())
+    definition = f"images/{variant}/image.yaml"
+    if dockerfile:
+        settings = _add_dockerfile(scaffold, root, variant, dockerfile)
+    elif base:
+        Reference.parse(base)
+        settings = {"base": base}
+    else:
+        scaffold.needed |= {path: _starter(name) for path, name in _EXAMPLE.items()}
+        scaffold.needed[definition] = _starter("example-image.yaml")
+        return scaffold
+    scaffold.needed[definition] = _starter("own-image.yaml", SETTINGS=yaml_file.dump(settings).strip())
+    return scaffold
+
+
+def unwritten(root: Path, scaffold: Scaffold) -> tuple[dict[str, File], dict[str, str]]:
+    """The files that `root` lacks, and advice on each optional one of which it has its own."""
+    if root.exists() and not root.is_dir():
+        raise BadInput(f"{shown(root)} is not a folder", remedy="Name a folder, which need not exist.")
+    files = {**scaffold.optional, **scaffold.needed}
+    present = [name for name in files if os.path.lexists(root / name)]
+    different = [name for name in present if not any(_holds(root / name, f) for f in _forms(files[name]))]
+    if taken := [name for name in different if name in scaffold.needed]:
+        raise BadInput(
+            f"{shown(root)} holds files that `init` would replace",
+            details=taken,
+            remedy="Nothing was written. Name another folder. To add a variant, write images/NAME/image.yaml.",
+        )
+    new = {name: file for name, file in files.items() if name not in present}
+    return new, {name: _IF_KEPT.get(name, "") for name in different}
+
+
+def write(root: Path, files: dict[str, File]) -> None:
+    """What was added is taken back if anything fails. The file that marks a repository comes last."""
+    with storage.additions() as announce:
+        for name in sorted(files, key=lambda name: name == POLICY_FILE):
+            path, file = root / name, files[name]
+            announce(path)
+            if isinstance(file.content, bytes):
+                storage.write_atomically(path, file.content, file.mode)
+            else:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(file.content, path, follow_symlinks=False)
+
+
+def with_read_only(definition: bytes) -> bytes:
+    """Returns the image.yaml of a team's own image, with `read_only` on its stage `imports`."""
+    return definition.replace(b"modules: [zlib]}", b"modules: [zlib], read_only: true}")
+
+
+def _forms(file: File) -> list[File]:
+    """As it is planned, and as an earlier `init` may have left it."""
+    return [file, File(with_read_only(file.content))] if isinstance(file.content, bytes) else [file]
+
+
+def _starter(name: str, **values: str) -> File:
+    text = (_STARTER / f"{name}.in").read_text(encoding="utf-8")
+    return File(re.sub(r"@([A-Z]+)@", lambda mark: values[mark[1]], text).encode())
+
+
+def _add_dockerfile(scaffold: Scaffold, root: Path, variant: str, dockerfile: Path) -> dict[str, object]:
+    """Returns the variant's settings."""
+    needs, origin = dockerfiles.read_needs(dockerfile), dockerfile.parent.resolve()
+    scaffold.needed[f"images/{variant}/Dockerfile"] = File(dockerfile.read_bytes())
+    theirs = repository_files(Repository(origin), needs.context, shown(dockerfile))
+    if origin != root.resolve():
+        if root.resolve().is_relative_to(origin):
+            theirs = {
+                n: file for n, file in theirs.items() if not (origin / n).is_relative_to(root.resolve())
+            }
+        if clashes := sorted(theirs.keys() & scaffold.needed.keys()):
+            raise BadInput(
+                f"{shown(dockerfile)} copies {clashes[0]}, and a release repository has a file of that name",
+                remedy="List it in .dockerignore, or rename it.",
+            )
+        scaffold.needed |= theirs
+        scaffold.warnings += [
+            f"{name} is the one that the Dockerfile copies. {_IF_KEPT.get(name, '')}".strip()
+            for name in sorted(theirs.keys() & scaffold.optional.keys())
+        ]
+    ignored = read_text(origin / ".dockerignore").splitlines() if (origin / ".dockerignore").is_file() else []
+    if dockerfiles.EVERYTHING in needs.context and _OURS_FOLLOW not in ignored:
+        ours = [POLICY_FILE, f"images/{variant}", "overlays", "build/report", *scaffold.optional]
+        if origin != root.resolve():
+            # Whatever else the new folder holds was never part of the Dockerfile's context.
+            ours += [path.name for path in root.glob("*") if path.name not in (".dockerignore", "pins")]
+        ignored += [_OURS_FOLLOW, *_apart(ours, theirs)]
+    if ignored and needs.context and (origin != root.resolve() or dockerfiles.EVERYTHING in needs.context):
+        scaffold.optional[".dockerignore"] = File("".join(f"{line}\n" for line in ignored).encode())
+    scaffold.warnings += [
+        f"only the last stage's base is pinned. Give {image} its digest in images/{variant}/Dockerfile."
+        for image in needs.other_images
+        if "@" not in image
+    ]
+    wanted = {"context": needs.context, "secrets": needs.secrets, "network": needs.runs_commands}
+    return {"base": needs.base, "template": "Dockerfile", **{key: on for key, on in wanted.items() if on}}
+
+
+def _apart(ours: Iterable[str], theirs: Iterable[str]) -> list[str]:
+    """Each of our paths, or better its outermost folder, that holds nothing of the team's."""
+    taken = {str(part) for name in theirs for part in (Path(name), *Path(name).parents)} | {"."}
+    ways = ([*map(str, reversed(Path(name).parents)), name] for name in ours)
+    return sorted({next((part for part in way if part not in taken), "") for way in ways} - {""})
+
+
+def _holds(path: Path, file: File) -> bool:
+    return (path.is_file() or path.is_symlink()) and File(path).hash == file.hash

@@ -1,0 +1,1 @@
+"""Setting up and cleaning the machine that imagegate runs on."""

@@ -1,0 +1,1 @@
+"""Making and checking pins, and previewing a move to another base."""

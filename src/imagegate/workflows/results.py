@@ -1,0 +1,27 @@
+"""What a workflow returns: a frozen dataclass, whose fields are the fields of its command's JSON."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from msgspec import UNSET
+
+from imagegate.errors import ImagegateError
+
+_NOT_IN_JSON = "not in JSON"
+
+
+def terminal_only(**default: Any) -> Any:
+    """Declares a field that is only for printing. It takes the arguments of `dataclasses.field`."""
+    return field(metadata={_NOT_IN_JSON: True}, **default)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """A field that is `UNSET` is left out of the JSON, and a name loses its last underscore, as in `from_`."""
+
+    # Makes the command fail once the result is printed. The JSON then holds both.
+    error: ImagegateError | None = field(default=None, metadata={_NOT_IN_JSON: True})
+
+    def json_fields(self) -> dict[str, object]:
+        values = ((f.name, getattr(self, f.name)) for f in fields(self) if _NOT_IN_JSON not in f.metadata)
+        return {name.removesuffix("_"): value for name, value in values if value is not UNSET}

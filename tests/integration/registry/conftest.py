@@ -1,0 +1,1 @@
+from tests.integration.channels.conftest import *  # noqa: F403

@@ -1,0 +1,48 @@
+"""The real torch, numpy and tokenizers of the `cpu` image: no false alarm, and the same answers as `ldd -r`."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from imagegate.binary.elf.extension import is_library_name
+from imagegate.config.repository import Repository
+from imagegate.engine.files import ImageFiles
+from imagegate.image.base.recipes import build_recipe, load_recipe
+from imagegate.verify.image_tree import ImageTree
+from tests.support import images, native
+from tests.support.workspace import PROJECT
+
+PACKAGES = ["torch", "numpy", "tokenizers"]
+
+
+@pytest.fixture(scope="module")
+def base(engine):
+    source = load_recipe(Repository(PROJECT), "cpu")
+    build_recipe(engine, source)
+    return str(source.reference)
+
+
+@pytest.fixture(scope="module")
+def libraries(engine, base):
+    patterns = [f"{images.SITE}/{package}/**/*.so*" for package in PACKAGES]
+    code = f"import glob; print(*(f for p in {patterns} for f in glob.glob(p, recursive=True)))"
+    found = list(filter(is_library_name, images.run_python(engine, base, code).split()))
+    assert {re.match(rf"{images.SITE}/(\w+)", path)[1] for path in found} == set(PACKAGES)
+    return found
+
+
+def test_no_false_alarm(workspace, base, libraries):
+    variant = f"{{base: {base}, stages: [{{name: libraries, check: libraries, packages: {PACKAGES}}}]}}"
+    workspace.write({"imagegate.yaml": "channels: {}", "images/real/image.yaml": variant}).run("pin")
+    outcome = workspace.run("verify", f"--image={base}", "--json")
+    assert outcome.summaries == {"libraries": f"{len(libraries)} of {len(libraries)} libraries would load"}
+
+
+def test_each_library_resolves_to_the_files_that_the_images_own_ldd_finds(engine, base, libraries):
+    image = engine.inspect(base)
+    with ImageFiles(engine, image) as files:
+        tree = ImageTree(engine, image, files, {})
+        for path, real in native.ldd_in_image(engine, base, libraries).items():
+            by_real_path = replace(real, files=frozenset(map(tree.real_file, real.files)))
+            assert native.resolve(path, tree=tree) == by_real_path, path
