@@ -9,7 +9,6 @@ from pathlib import Path, PurePosixPath
 from imagegate.attest.records import Commit
 from imagegate.config.overlay import Copy, Diff, Prebuilt, Wheel
 from imagegate.config.repository import POLICY_FILE
-from imagegate.config.stages import HostStage
 from imagegate.errors import BadInput, Reason, Refused
 from imagegate.host import git
 from imagegate.image.base.recipes import RecipeSource, load_recipe
@@ -101,8 +100,7 @@ def _sources(variant: Variant) -> Iterator[str]:
     for stage in config.stages:
         yield from stage.repository_files()
         yield from (mount.source for mount in stage.mounts if not os.path.isabs(mount.source))
-        if isinstance(stage, HostStage):
-            yield from (word for word in stage.command if os.path.isfile(repository.root / word))
+        yield from (word for word in stage.host_command if os.path.isfile(repository.root / word))
 
 
 def _recipe_folders(source: RecipeSource | None) -> Iterator[str]:

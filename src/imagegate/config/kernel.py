@@ -1,4 +1,4 @@
-"""`kernels/<name>/kernel.yaml`, the optional `kernels/settings.yaml`, and the stage that judges kernels."""
+"""`kernels/<name>/kernel.yaml`, and the optional `kernels/settings.yaml`."""
 
 from collections import Counter
 from pathlib import PurePosixPath
@@ -7,7 +7,6 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from imagegate.config.schema import Format, Name, Settings, doc, shaped
-from imagegate.config.stages import BaseStage
 from imagegate.errors import suggest
 
 Family = Literal["nvcc", "clang"]
@@ -103,21 +102,3 @@ class KernelSettings(Settings, frozen=True, kw_only=True):
         "st.shared.v4",
         ".shared .align 16",
     )
-
-
-class PtxStage(BaseStage, frozen=True, kw_only=True, tag="ptx"):
-    """The kernels in the image were built from the repository's source, and suit each declared GPU."""
-
-    architectures: Annotated[
-        tuple[Architecture, ...], doc("The GPUs that the image must run on. Default: those compiled for.")
-    ] = ()
-    oldest_driver: Annotated[
-        Driver | None, doc("The oldest NVIDIA driver that it must run under, or that driver's CUDA version.")
-    ] = None
-    libraries: Annotated[
-        tuple[str, ...], doc("Other libraries that must suit those GPUs, by import path or absolute path.")
-    ] = ()
-
-    def __post_init__(self) -> None:
-        if self.libraries and not self.architectures:
-            raise ValueError("`libraries` are judged by the declared GPUs\nList those under `architectures`.")

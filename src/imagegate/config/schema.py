@@ -26,6 +26,7 @@ def shaped(pattern: str, in_words: str) -> Meta:
 Name = Annotated[
     str, shaped(r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$", "a name of letters, digits, '.', '_' and '-'")
 ]
+AbsolutePath = Annotated[str, shaped(r"^/", "an absolute path")]
 Sha256 = Annotated[str, shaped(r"^[0-9a-f]{64}$", "a SHA-256 of 64 lower-case hex digits")]
 VariableName = Annotated[
     str, shaped(r"^[A-Za-z_][A-Za-z0-9_]*$", "a variable name of letters, digits and '_'")

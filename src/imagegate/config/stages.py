@@ -1,14 +1,21 @@
-"""What every stage can say, and the general kinds of stage."""
+"""What every stage can say, and how the settings of each kind of check are found."""
 
-from typing import Annotated, Any, ClassVar, Literal
+import importlib
+from collections.abc import Sequence
+from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
-from imagegate.config.schema import Name, Settings, VariableName, doc, shaped
+from imagegate.config.schema import AbsolutePath, Name, Settings, VariableName, doc, shaped
 
-_MEMORY = shaped(r"^[0-9]+[kKmMgG]?$", "a size such as 512m or 16g")
-_ABSOLUTE = shaped(r"^/", "an absolute path")
-Memory = Annotated[str, _MEMORY]
+# The package that lists the kinds of check. It is a higher layer, so it is found by name, as a plug-in is.
+CHECKS = "imagegate.verify.checks"
+# A driver's interface is C, and such names do not start as mangled ones do.
+C_SYMBOLS = "[!_]*"
+# These must match the host's kernel module. The last is what auditwheel calls a copy that it bundles.
+DRIVERS = ("libcuda.so*", "libnvidia-ml.so*", "libcuda-*.so*")
+
+Memory = Annotated[str, shaped(r"^[0-9]+[kKmMgG]?$", "a size such as 512m or 16g")]
 
 
 class Mount(Settings, frozen=True, kw_only=True):
@@ -17,10 +24,12 @@ class Mount(Settings, frozen=True, kw_only=True):
     source: Annotated[
         str, doc("A path on the engine's host, a folder of the repository, or an existing volume.")
     ]
-    target: Annotated[str, _ABSOLUTE, doc("Where it appears in the container.")]
+    target: Annotated[AbsolutePath, doc("Where it appears in the container.")]
 
 
 class BaseStage(Settings, frozen=True, kw_only=True, tag_field="check"):
+    """The keys of every stage. A kind of check subclasses it, and overrides the answers that differ for it."""
+
     # Raise this when a built-in check starts to judge differently: it voids that check's evidence alone.
     version: ClassVar[int] = 1
 
@@ -46,86 +55,40 @@ class BaseStage(Settings, frozen=True, kw_only=True, tag_field="check"):
 
     @property
     def check(self) -> str:
+        """Returns the kind of check, which is also the name of its folder."""
         return str(self.__struct_config__.tag)
 
     def repository_files(self) -> tuple[str, ...]:
-        """The files of the release repository whose bytes are part of this stage's definition."""
+        """Returns the files of the release repository whose bytes are part of this stage's definition."""
         return ()
 
+    @property
+    def host_command(self) -> tuple[str, ...]:
+        """Returns the argv that the stage runs on the host, or nothing if it runs in the image."""
+        return ()
 
-class FilesStage(BaseStage, frozen=True, kw_only=True, tag="files"):
-    """The files that Python imports have their pinned hashes, beat old bytecode, and import what exists."""
+    @property
+    def compares_with_base(self) -> bool:
+        """Returns whether the stage also runs on the image without overlays, and needs the same outputs."""
+        return False
 
-    version: ClassVar[int] = 2
+    @property
+    def accepted_paths(self) -> tuple[str, ...]:
+        """Returns the paths of the image that may hold a credential or an unpatched copy."""
+        return ()
 
-    accepts: Annotated[
-        tuple[str, ...],
-        doc(
-            "What is meant: a package that the variant breaks, or a path with a credential or an unpatched copy."
-        ),
-    ] = ()
-    optional_imports: Annotated[
-        tuple[str, ...],
-        doc("Modules or dotted names (with `*`) that patched files use, and that the image may lack."),
-    ] = ()
+    @property
+    def driver_patterns(self) -> tuple[str, ...]:
+        """Returns shell patterns for the libraries that must come from the host's driver."""
+        return DRIVERS
 
-
-class ImportsStage(BaseStage, frozen=True, kw_only=True, tag="imports"):
-    """Modules import."""
-
-    modules: Annotated[tuple[str, ...], Meta(min_length=1), doc("Dotted names.")]
-
-
-class ScriptStage(BaseStage, frozen=True, kw_only=True, tag="script"):
-    """A script of yours runs under the image's Python with no network, and passes by exiting 0."""
-
-    version: ClassVar[int] = 2
-
-    script: Annotated[str, doc("Its path in the release repository.")]
-    args: Annotated[tuple[str, ...], doc("Its arguments.")] = ()
-    helpers: Annotated[tuple[str, ...], doc("Files that it imports or reads, placed beside it.")] = ()
-    same_as_base: Annotated[
-        bool, doc("Also run it on the image without overlays, and require equal `outputs` in its results.")
-    ] = False
-
-    def repository_files(self) -> tuple[str, ...]:
-        return (self.script, *self.helpers)
+    def judges_library(self, path: str, real_paths: Sequence[str]) -> bool:
+        """Returns whether the stage fails if the library with this import path, at these places, cannot load."""
+        return False
 
 
-class Request(Settings, frozen=True, kw_only=True):
-    """An HTTP request, and what its answer must hold."""
-
-    path: Annotated[str, _ABSOLUTE, doc("The URL's path.")]
-    json: Annotated[Any, doc("A body to POST. Without one, the request is a GET.")] = None
-    status: Annotated[int, doc("The status that it must get.")] = 200
-    contains: Annotated[str | None, doc("Text that the answer must hold.")] = None
-    expect: Annotated[dict[str, Any], doc("Values that a JSON answer must hold, by dotted path.")] = {}
-
-
-class ServiceStage(BaseStage, frozen=True, kw_only=True, tag="service"):
-    """The image's own entry point starts, becomes healthy, answers, and stops on SIGTERM."""
-
-    version: ClassVar[int] = 2
-
-    port: Annotated[int, Meta(ge=1, le=65535), doc("The port that the server listens on.")]
-    requests: Annotated[tuple[Request, ...], Meta(min_length=1), doc("Sent in order, once it is healthy.")]
-    health: Annotated[str, _ABSOLUTE, doc("A path that answers 200 once the server is ready.")] = "/health"
-    args: Annotated[tuple[str, ...] | None, doc("Arguments in place of the image's `CMD`.")] = None
-    min_requests_per_second: Annotated[float | None, doc("A floor on throughput, one at a time.")] = None
-    stop_timeout: Annotated[int, Meta(ge=1), doc("Seconds that it may take to stop.")] = 30
-    accepts: Annotated[
-        tuple[Literal["loopback"], ...],
-        doc("With `loopback`, the server may listen where nothing outside its container reaches it."),
-    ] = ()
-
-
-class HostStage(BaseStage, frozen=True, kw_only=True, tag="host"):
-    """A command of yours, such as a scanner, runs on the host and passes by exiting 0."""
-
-    command: Annotated[
-        tuple[str, ...], Meta(min_length=1), doc("Its argv. `{image}` stands for the image, by digest or ID.")
-    ]
-    helpers: Annotated[tuple[str, ...], doc("Files whose change should void the signed result.")] = ()
-
-    def repository_files(self) -> tuple[str, ...]:
-        return self.helpers
+def stage_classes() -> tuple[type[BaseStage], ...]:
+    """Returns the settings class of each listed kind of check. Only each kind's `settings` module is imported."""
+    kinds = importlib.import_module(CHECKS).KINDS
+    modules = {kind: importlib.import_module(f"{CHECKS}.{kind}.settings") for kind in kinds}
+    return tuple(getattr(module, f"{kind.title().replace('_', '')}Stage") for kind, module in modules.items())

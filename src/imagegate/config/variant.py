@@ -2,17 +2,19 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Union
 
 from msgspec import Meta
 
-from imagegate.config.kernel import PtxStage
-from imagegate.config.library_stages import LibraryStage
 from imagegate.config.schema import Format, Name, Settings, VariableName, doc, shaped
-from imagegate.config.stages import FilesStage, HostStage, ImportsStage, ScriptStage, ServiceStage
+from imagegate.config.stages import BaseStage, stage_classes
 from imagegate.reference import Reference
 
-Stage = FilesStage | ImportsStage | PtxStage | ScriptStage | ServiceStage | HostStage | LibraryStage
+if TYPE_CHECKING:
+    Stage = BaseStage
+else:
+    # The reader, the JSON Schemas and the reference all learn the kinds from this union.
+    Stage = Union[stage_classes()]  # noqa: UP007
 
 
 class RecipeBase(Settings, frozen=True, kw_only=True):

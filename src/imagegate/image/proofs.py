@@ -1,6 +1,6 @@
 """Which controls a stage needs. A control is the image without some overlays, and is never a release."""
 
-from imagegate.config.stages import BaseStage, ScriptStage
+from imagegate.config.stages import BaseStage
 from imagegate.errors import BadInput, suggest
 from imagegate.image.variant import Variant
 
@@ -45,8 +45,7 @@ def proof_controls(variant: Variant, stage: BaseStage) -> dict[str, str]:
 
 def controls_of(variant: Variant, stage: BaseStage) -> tuple[str, ...]:
     """Returns the keys of all the controls that the stage runs on."""
-    compares = isinstance(stage, ScriptStage) and stage.same_as_base
-    return (*([UNPATCHED] if compares else []), *proof_controls(variant, stage).values())
+    return (*([UNPATCHED] if stage.compares_with_base else []), *proof_controls(variant, stage).values())
 
 
 def _keeps_new_files(variant: Variant, name: str) -> bool:

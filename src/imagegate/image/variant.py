@@ -9,7 +9,8 @@ from imagegate.config.pins import BasePin, Pins
 from imagegate.config.reading.requirements import read_requirements
 from imagegate.config.reading.text import shown
 from imagegate.config.repository import Repository
-from imagegate.config.variant import RecipeBase, Stage, VariantConfig
+from imagegate.config.stages import BaseStage
+from imagegate.config.variant import RecipeBase, VariantConfig
 from imagegate.errors import BadInput, Drift, suggest
 from imagegate.hashing import fingerprint
 from imagegate.host.wheels import Requirement
@@ -96,7 +97,7 @@ class Variant:
         )
 
     @property
-    def stages(self) -> tuple[Stage, ...]:
+    def stages(self) -> tuple[BaseStage, ...]:
         """Those that apply on this base, with these overlays."""
         # An overlay for a package that this base lacks has no edit in the pins, and nothing to check.
         idle = {pin.name for pin in self.pins.overlays if not pin.edits}

@@ -2,14 +2,15 @@
 
 from msgspec import structs
 
-from imagegate.config.kernel import PtxStage
 from imagegate.config.overlay_pins import final_hashes, final_imports
-from imagegate.config.stages import BaseStage, FilesStage
+from imagegate.config.stages import BaseStage
 from imagegate.errors import BadInput
 from imagegate.hashing import fingerprint, sha256
 from imagegate.image.proofs import check_proofs, proved_overlays
 from imagegate.image.variant import Variant
 from imagegate.kernels.plan import definition_hash as kernels_hash
+from imagegate.verify.checks.files.settings import FilesStage
+from imagegate.verify.checks.ptx.settings import PtxStage
 
 
 def definitions(variant: Variant, version: int | None = None) -> dict[str, str]:

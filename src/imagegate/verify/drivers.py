@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from imagegate.binary.elf.search import Loaded
-from imagegate.config.library_stages import LibrariesStage
 from imagegate.image.inspect.baseline import Baseline, Driver
 from imagegate.image.inspect.probes.drivers import ROUTES, is_driver
+from imagegate.verify.checks.libraries.settings import LibrariesStage
 from imagegate.verify.image_tree import ImageTree
 
 

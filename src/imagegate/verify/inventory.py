@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import msgspec
 
-from imagegate.config.library_stages import LibrariesStage, version_range
 from imagegate.engine.client import Engine
 from imagegate.engine.containers import Job
 from imagegate.image.inspect.baseline import Driver
 from imagegate.image.inspect.probing import ProbeRun, run_probe
+from imagegate.verify.checks.libraries.settings import LibrariesStage, version_range
 
 TORCH_MODULE = "torch._C"
 

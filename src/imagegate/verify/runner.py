@@ -14,7 +14,7 @@ from functools import cache
 from msgspec.structs import replace
 
 from imagegate import console
-from imagegate.config.stages import BaseStage, HostStage
+from imagegate.config.stages import BaseStage
 from imagegate.engine import transfer
 from imagegate.engine.client import Engine, Image
 from imagegate.engine.connect import connect, stop_containers
@@ -29,6 +29,7 @@ from imagegate.image.labels import BuildLabels
 from imagegate.image.proofs import UNPATCHED, controls_of, proof_controls
 from imagegate.image.variant import Variant
 from imagegate.verify import results
+from imagegate.verify.checks.host.settings import HostStage
 from imagegate.verify.comparison import compare
 from imagegate.verify.contents.masking import masked
 from imagegate.verify.definition import definitions
@@ -119,6 +120,14 @@ def verify(
     refuses it. A host stage always runs.
     """
     return _Verification(variant, engine, candidate, force, reusable).run(select_stages(variant, names))
+
+
+def try_stage(variant: Variant, engine: Engine, image: Image, stage: BaseStage) -> Finding:
+    """Returns what one stage finds on any image of the engine, with no GPU and no controls. Nothing is recorded."""
+    check = importlib.import_module(f"imagegate.verify.checks.{stage.check}.check")
+    with ImageFiles(engine, image) as files:
+        finding: Finding = check.run(stage, Subject(variant, engine, image, files, image.id, Gpus()))
+    return finding
 
 
 class _Verification:
@@ -241,7 +250,7 @@ class _Verification:
         if offer.gpus is None:
             return Finding(result="not-run", summary=offer.description, conclusive=False), 0.0
         engine = self._engine_with(stage, image)
-        check = importlib.import_module(f"imagegate.verify.checks.{stage.check.replace('-', '_')}")
+        check = importlib.import_module(f"imagegate.verify.checks.{stage.check}.check")
         title = f"Stage {stage.name} of {self.variant.name}" + (f" (control: {control})" if control else "")
         with self._gpu_turn if stage.needs else nullcontext(), ImageFiles(engine, image) as files:
             if self._stopping.is_set():

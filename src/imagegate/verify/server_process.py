@@ -11,7 +11,7 @@ from imagegate.binary.elf.demangle import demangle
 from imagegate.binary.elf.loader import NotFound, Opened, Process, Unloadable
 from imagegate.binary.elf.search import Search
 from imagegate.binary.elf.tree import FileTree
-from imagegate.config.library_stages import LibrariesStage
+from imagegate.verify.checks.libraries.settings import LibrariesStage
 from imagegate.verify.inventory import TORCH_MODULE, Inventory
 
 _PRELOAD_FILE = "/etc/ld.so.preload"

@@ -33,7 +33,7 @@ def bundle(variant: Variant, stages: Sequence[BaseStage]) -> StandaloneScript:
     files = {f"probes/{name}": data for name, data in probe_files().items()}
     planned = {}
     for stage in stages:
-        check = importlib.import_module(f"imagegate.verify.checks.{stage.check}")
+        check = importlib.import_module(f"imagegate.verify.checks.{stage.check}.check")
         # A check that has `request` does its work in the probe of its own name.
         if hasattr(check, "request"):
             planned[stage.name] = _planned(stage, check.request(stage, variant))

@@ -6,12 +6,12 @@ import msgspec
 
 from imagegate.binary.elf.audit import LibraryFile
 from imagegate.binary.elf.extension import is_library_name
-from imagegate.config.library_stages import LibrariesStage
 from imagegate.config.variant import VariantConfig
 from imagegate.engine.client import Engine, Image
 from imagegate.engine.containers import Job
 from imagegate.engine.files import ImageFiles
-from imagegate.verify.checks.libraries import Named, declared_files, resolve
+from imagegate.verify.checks.libraries.check import Named, declared_files, resolve
+from imagegate.verify.checks.libraries.settings import LibrariesStage
 from imagegate.verify.image_tree import ImageTree
 from imagegate.verify.inventory import Inventory, take_inventory
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import imagegate
 from imagegate.config.repository import POLICY_FILE, Repository
-from imagegate.config.stages import HostStage
 from imagegate.config.variant import RecipeBase
 from imagegate.image.base.recipes import RecipeSource, load_recipe
 from imagegate.kernels.plan import load_plans
@@ -38,8 +37,7 @@ def _inputs(repository: Repository, name: str) -> Iterator[str]:
         yield from (config.template, f"images/{config.template}")
     for stage in config.stages:
         yield from stage.repository_files()
-        if isinstance(stage, HostStage):
-            yield from (word for word in stage.command if os.path.isfile(repository.root / word))
+        yield from (word for word in stage.host_command if os.path.isfile(repository.root / word))
     stand_in = bool(pins and pins.base.stand_in)
     homes = [config.stand_in if stand_in else config.base]
     for plan in load_plans(repository, config, stand_in):

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from imagegate.config.library_stages import version_range
 from imagegate.config.repository import Repository
 from imagegate.errors import BadInput
+from imagegate.verify.checks.libraries.settings import version_range
 from tests.support.workspace import PROJECT
 
 

@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import pytest
 
 from imagegate.config.repository import Repository
-from imagegate.config.stages import ScriptStage
 from imagegate.errors import BadInput
 from imagegate.image.inspect.probing import probe_files
-from imagegate.verify.checks import script as check
+from imagegate.verify.checks.script import check
+from imagegate.verify.checks.script.settings import ScriptStage
 from imagegate.verify.findings import judge_answer
 from imagegate.verify.probes import results_file
 

@@ -9,11 +9,11 @@ from datetime import datetime, timezone
 import pytest
 from msgspec.structs import replace
 
-from imagegate.config.stages import ScriptStage
 from imagegate.engine.containers import Finished
 from imagegate.errors import Unavailable
 from imagegate.image.inspect.probing import ProbeRun
 from imagegate.verify import results
+from imagegate.verify.checks.script.settings import ScriptStage
 from imagegate.verify.comparison import compare
 from imagegate.verify.evidence import Evidence, Finding
 from imagegate.verify.findings import judge, judge_answer

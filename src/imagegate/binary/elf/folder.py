@@ -14,8 +14,8 @@ from imagegate.binary.elf.layout import MACHINES, ElfError, Machine
 from imagegate.binary.elf.loader import Process
 from imagegate.binary.elf.search import Search
 from imagegate.binary.elf.tree import HostTree
-from imagegate.config.library_stages import C_SYMBOLS
 from imagegate.config.reading import checksums
+from imagegate.config.stages import C_SYMBOLS
 from imagegate.errors import BadInput, suggest
 from imagegate.hashing import sha256_of_file
 

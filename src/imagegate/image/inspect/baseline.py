@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from imagegate import console
-from imagegate.config.library_stages import DRIVERS, LibrariesStage
+from imagegate.config.stages import DRIVERS
 from imagegate.config.variant import VariantConfig
 from imagegate.engine.client import Engine, Image
 from imagegate.engine.containers import Job
@@ -61,7 +61,7 @@ def read_baseline(text: str) -> Baseline | None:
 
 def survey_base(engine: Engine, base: Image, config: VariantConfig) -> str:
     """Returns the base's `Baseline` as one line of JSON, the same on every machine. A base is surveyed once."""
-    declared = (n for s in config.stages if isinstance(s, LibrariesStage) for n in s.driver_symbols)
+    declared = (n for stage in config.stages for n in stage.driver_patterns)
     request = {"drivers": sorted({*DRIVERS, *declared}), "env": base.env}
     env = {name: value for name, value in config.environment(base.env).items() if name in _FINDS_PYTHON}
     code = [data for name, data in probe_files().items() if not name.startswith("imagegate/verify/")]

@@ -8,7 +8,6 @@ from fnmatch import fnmatchcase
 import msgspec
 
 from imagegate import console
-from imagegate.config.stages import FilesStage
 from imagegate.engine.client import Engine, Image
 from imagegate.engine.files import ImageFiles
 from imagegate.errors import Reason, Refused
@@ -41,13 +40,7 @@ def refuse_leaks(built: BuiltImage) -> None:
     That is the value of one of its `secrets`, the signing key, or a credential that is known by its content.
     """
     variant = built.variant
-    accepted = [
-        entry
-        for stage in variant.stages
-        if isinstance(stage, FilesStage)
-        for entry in stage.accepts
-        if entry.startswith("/")
-    ]
+    accepted = [path for stage in variant.stages for path in stage.accepted_paths]
     signing = {sha256(found.value.encode()) for found in find_credentials(signing_key())}
     leaks: dict[tuple[str, str], Find] = {}
     for find in _finds(built):

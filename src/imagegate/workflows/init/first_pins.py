@@ -6,11 +6,8 @@ from imagegate import console
 from imagegate.config.pins import BasePin, Pins
 from imagegate.config.reading.yaml_file import NEWEST_FORMAT
 from imagegate.config.repository import Repository
-from imagegate.config.stages import ImportsStage
 from imagegate.config.variant import RecipeBase
 from imagegate.engine.connect import connect
-from imagegate.engine.containers import Gpus
-from imagegate.engine.files import ImageFiles
 from imagegate.errors import Unavailable
 from imagegate.host import storage
 from imagegate.image import pinning
@@ -19,8 +16,7 @@ from imagegate.image.base.recipes import load_recipe
 from imagegate.image.build.assembly import Assembly
 from imagegate.overlay.source import load_overlay
 from imagegate.overlay.stack import pin_stack
-from imagegate.verify.checks import imports
-from imagegate.verify.subject import Subject
+from imagegate.verify.runner import try_stage
 from imagegate.workflows.init.scaffold import with_read_only
 
 # Where the Python of the example's recipe keeps packages. A build checks it, as it does any pin.
@@ -49,13 +45,11 @@ def pin_new(repository: Repository, name: str) -> None:
 
 def _passes_read_only(assembly: Assembly) -> bool:
     variant, engine, image = assembly.variant, assembly.engine, assembly.unpatched
-    stage = next(stage for stage in variant.config.stages if isinstance(stage, ImportsStage))
-    with ImageFiles(engine, image) as files:
-        subject = Subject(variant, engine, image, files, image.id, Gpus())
-        try:
-            finding = imports.run(replace(stage, read_only=True), subject)
-        except Unavailable:
-            return False
+    stage = next(stage for stage in variant.config.stages if stage.check == "imports")
+    try:
+        finding = try_stage(variant, engine, image, replace(stage, read_only=True))
+    except Unavailable:
+        return False
     # Python reports a write that fails as it starts, in a `sitecustomize` say, and carries on.
     return finding.result == "passed" and "Read-only file system" not in finding.log
 

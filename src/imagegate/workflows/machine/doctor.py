@@ -58,7 +58,7 @@ def examine(repository: Repository | None) -> list[Check]:
         checks.append(_guarded(f"variant {name}", _variant, repository, name))
         if checks[-1].result != "problem":
             variants[name] = repository.variant(name)
-    places = (holder.runs_on for variant in variants.values() for holder in (variant, *variant.stages))
+    places = (p for each in variants.values() for p in (each.runs_on, *(s.runs_on for s in each.stages)))
     checks += [_remote_engine(place) for place in dict.fromkeys(places) if place]
     if any(isinstance(variant.base, RecipeBase) or variant.stand_in for variant in variants.values()):
         checks.append(_recipes())

@@ -1,12 +1,10 @@
 """What moving a variant to another base changes, worked out before any pin is written."""
 
-import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from imagegate import console
 from imagegate.channels.images.released_base import released_packages
-from imagegate.config.library_stages import LibrariesStage
 from imagegate.config.pins import BasePin, Pins
 from imagegate.image.base import previous
 from imagegate.image.build.assembly import Assembly
@@ -86,22 +84,12 @@ def _added(assembly: Assembly, outcomes: Sequence[Outcome]) -> dict[str, bytes]:
 
 def lost_libraries(move: BaseMove, assembly: Assembly) -> Iterator[Loss]:
     """Yields the libraries that the variant adds, that would not load, and that no stage would stop."""
-    stages = [stage for stage in assembly.variant.config.stages if isinstance(stage, LibrariesStage)]
+    stages = assembly.variant.config.stages
     for path, located in assembly.located.items():
         real = [place.path for place in located.places]
         problems = [line for line in move.libraries if line.startswith(tuple(f"{each} " for each in real))]
-        if problems and not any(_judges(stage, path, real) for stage in stages):
+        if problems and not any(stage.judges_library(path, real) for stage in stages):
             yield Loss(path, "library", f"{problems[0]}, and no `libraries` stage names it")
-
-
-def _judges(stage: LibrariesStage, path: str, real: Sequence[str]) -> bool:
-    folder, name = posixpath.split(path)
-    module = posixpath.join(folder, name.partition(".")[0]).replace("/", ".")
-    return (
-        any(library.path in (path, *real) for library in stage.native_libraries)
-        or any(declared.name == module for declared in stage.native_modules)
-        or any(module.startswith(f"{package}.") for package in stage.packages)
-    )
 
 
 def print_move(move: BaseMove, assembly: Assembly) -> None:

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from imagegate.binary.cuda.ptx_scan import Code, damage_reported, opened, scan
-from imagegate.config.kernel import PtxStage
 from imagegate.engine.files import ImageFiles
 from imagegate.errors import BadInput, Drift
 from imagegate.hashing import sha256
@@ -14,6 +13,7 @@ from imagegate.kernels import gate, gpus
 from imagegate.kernels.expectations import Expectations, expect, reasons
 from imagegate.kernels.pins import stale
 from imagegate.kernels.plan import Plan, load_plans
+from imagegate.verify.checks.ptx.settings import PtxStage
 from imagegate.verify.evidence import Finding
 from imagegate.verify.subject import Subject
 

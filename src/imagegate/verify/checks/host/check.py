@@ -2,9 +2,9 @@
 
 import signal
 
-from imagegate.config.stages import HostStage
 from imagegate.errors import Unavailable
 from imagegate.host import process
+from imagegate.verify.checks.host.settings import HostStage
 from imagegate.verify.evidence import Finding
 from imagegate.verify.probes.report import COULD_NOT_RUN
 from imagegate.verify.subject import Subject

@@ -8,11 +8,11 @@ import msgspec
 from packaging.utils import canonicalize_name
 
 from imagegate.config.overlay_pins import base_hashes, final_hashes, final_imports
-from imagegate.config.stages import FilesStage
 from imagegate.image.inspect.baseline import Baseline
 from imagegate.image.inspect.package_set import Environment, introduced_flaws
 from imagegate.image.variant import Variant
 from imagegate.verify.baseline import UNKNOWN_BASE, baseline_of
+from imagegate.verify.checks.files.settings import FilesStage
 from imagegate.verify.evidence import Finding
 from imagegate.verify.findings import judge
 from imagegate.verify.subject import Subject
@@ -36,7 +36,7 @@ def request(stage: FilesStage, variant: Variant) -> dict[str, object]:
         "files": files,
         "needs": needs,
         "entry_point": variant.config.entrypoint or (),
-        "accepted_paths": [entry for entry in stage.accepts if entry.startswith("/")],
+        "accepted_paths": stage.accepted_paths,
         "mounts": [mount.target for mount in stage.mounts],
         "base_packages": None,
     }

@@ -12,10 +12,10 @@ from imagegate.binary.elf.extension import is_library_name
 from imagegate.binary.elf.layout import ElfError
 from imagegate.binary.elf.search import Loaded
 from imagegate.binary.elf.tree import FileTree
-from imagegate.config.library_stages import Checksums, LibrariesStage
 from imagegate.config.reading import checksums
 from imagegate.image.inspect.baseline import Baseline
 from imagegate.verify.baseline import UNKNOWN_BASE, baseline_of
+from imagegate.verify.checks.libraries.settings import Checksums, LibrariesStage
 from imagegate.verify.drivers import DriverCopy, introduced_drivers, refusals
 from imagegate.verify.evidence import Finding
 from imagegate.verify.findings import judge

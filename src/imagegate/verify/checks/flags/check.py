@@ -1,8 +1,8 @@
 """`check: flags`."""
 
-from imagegate.config.library_stages import FlagsStage
 from imagegate.image.variant import Variant
-from imagegate.verify.checks.modules import declaration, loading
+from imagegate.verify.checks.flags.settings import FlagsStage
+from imagegate.verify.checks.modules.check import declaration, loading
 from imagegate.verify.evidence import Finding
 from imagegate.verify.subject import Subject
 

@@ -4,8 +4,11 @@ import math
 
 from msgspec import structs
 
-from imagegate.config.library_stages import FlagsStage, ModulesStage, NativeModule, PackageStage
 from imagegate.image.variant import Variant
+from imagegate.verify.checks.flags.settings import FlagsStage
+from imagegate.verify.checks.modules.settings import ModulesStage
+from imagegate.verify.checks.native import NativeModule
+from imagegate.verify.checks.package.settings import PackageStage
 from imagegate.verify.evidence import Finding
 from imagegate.verify.subject import Subject
 

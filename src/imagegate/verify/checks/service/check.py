@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from imagegate.config.stages import ServiceStage
 from imagegate.engine import containers
 from imagegate.engine.containers import HOST_ADDRESS, Container, Finished, Job
 from imagegate.image.inspect.probing import run_probe
+from imagegate.verify.checks.service.settings import ServiceStage
 from imagegate.verify.evidence import Finding, missed_speed
 from imagegate.verify.findings import abnormal_end, judge
 from imagegate.verify.subject import PROBES, Subject

@@ -3,10 +3,10 @@
 import posixpath
 from pathlib import PurePosixPath
 
-from imagegate.config.stages import ScriptStage
 from imagegate.engine.containers import OUTPUT, WORK
 from imagegate.errors import BadInput
 from imagegate.image.variant import Variant
+from imagegate.verify.checks.script.settings import ScriptStage
 from imagegate.verify.definition import stage_files
 from imagegate.verify.evidence import Finding
 from imagegate.verify.subject import Subject

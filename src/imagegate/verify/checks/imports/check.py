@@ -1,7 +1,7 @@
 """`check: imports`."""
 
-from imagegate.config.stages import ImportsStage
 from imagegate.image.variant import Variant
+from imagegate.verify.checks.imports.settings import ImportsStage
 from imagegate.verify.evidence import Finding
 from imagegate.verify.subject import Subject
 

@@ -7,9 +7,9 @@ from msgspec import structs
 from imagegate.binary.elf.exports import exports_of, matching
 from imagegate.binary.elf.extension import is_library_name
 from imagegate.binary.elf.layout import ElfError
-from imagegate.config.library_stages import PackageStage
 from imagegate.image.variant import Variant
-from imagegate.verify.checks.modules import loading
+from imagegate.verify.checks.modules.check import loading
+from imagegate.verify.checks.package.settings import PackageStage
 from imagegate.verify.evidence import Finding, Measurement
 from imagegate.verify.findings import judge
 from imagegate.verify.image_tree import ImageTree

@@ -1,0 +1,18 @@
+"""The keys of a `modules` stage."""
+
+from typing import Annotated
+
+from imagegate.config.schema import doc
+from imagegate.verify.checks.native import LibraryStage
+
+
+class ModulesStage(LibraryStage, frozen=True, kw_only=True, tag="modules"):
+    """Each module and library loads, in a process of its own, and has its functions and operators."""
+
+    smoke: Annotated[bool, doc("Whether this stage makes the modules' smoke calls.")] = True
+
+    def __post_init__(self) -> None:
+        if not self.modules and all(library.optional for library in self.native_libraries):
+            raise ValueError(
+                "this stage could never fail\nList `modules`, or `libraries` that are not optional."
+            )
