@@ -12,7 +12,7 @@ import pytest
 from imagegate.engine.connect import find_running
 from imagegate.engine.hosts import private
 from imagegate.host import process
-from imagegate.workflows.machine.clean import CACHES
+from imagegate.workflows.machine.cleaning import CACHES
 from tests.support import images
 from tests.support.workspace import PROJECT, Workspace
 

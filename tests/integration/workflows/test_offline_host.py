@@ -1,27 +1,27 @@
-"""docs/offline-host.md, on a host that has a bare Python, the kit, and no engine, registry or package index."""
+"""docs/offline-host.md, on a host with a bare Python, the offline pack, and no engine, registry or package index."""
 
 import json
 import os
 import shutil
 import subprocess
-import sys
 import sysconfig
 import venv
 from pathlib import Path
 
 import pytest
 
+from imagegate.engine.loading import load_layers
+from imagegate.errors import Unavailable
+from imagegate.reference import Reference
 from tests.support import images
 from tests.support.workspace import PROJECT, Workspace
 
 VERSION = sysconfig.get_python_version()
 HOST_PROGRAMS = ("sh", "bash", "env", "dirname", "readlink", "ldd")
-BASE_SCRIPT = PROJECT / "scripts" / "offline_base.py"
 
 
-def make_kit(*arguments):
-    argv = [sys.executable, "scripts/offline_kit.py", *arguments]
-    return subprocess.run(argv, cwd=PROJECT, capture_output=True, text=True, check=False)
+def make_pack(*arguments, status=0):
+    return Workspace(PROJECT).run("offline-pack", *arguments, status=status)
 
 
 def package(name, files, *requires):
@@ -36,9 +36,8 @@ def package(name, files, *requires):
 def host(tmp_path_factory):
     """`host(PROGRAM, ARGUMENTS...)` runs there, in a release repository."""
     top = tmp_path_factory.mktemp("host")
-    made = make_kit(f"--python={VERSION}", f"--out={top}/kit.tar", "--toolchain=nvcc-13.0")
-    assert made.returncode == 0, made.stderr
-    subprocess.run(["tar", "-xf", "kit.tar"], cwd=top, check=True)
+    make_pack(f"--python={VERSION}", f"--out={top}/pack.tar", "--toolchain=nvcc-13.0")
+    subprocess.run(["tar", "-xf", "pack.tar"], cwd=top, check=True)
 
     venv.create(top / "python", symlinks=True)
     Workspace(top / f"python/lib/python{VERSION}/site-packages").write(
@@ -53,7 +52,7 @@ def host(tmp_path_factory):
     for program in HOST_PROGRAMS:
         (top / "bin" / program).symlink_to(shutil.which(program))
     repository = Workspace(top / "repository").write(images.mini_files("not-yet-made"))
-    env = {"PATH": f"{top}/imagegate-kit/bin:{top}/python/bin:{top}/bin", "HOME": f"{top}/home"}
+    env = {"PATH": f"{top}/imagegate-offline/bin:{top}/python/bin:{top}/bin", "HOME": f"{top}/home"}
 
     def run(*argv, status=0):
         done = subprocess.run(argv, cwd=repository.root, env=env, capture_output=True, text=True, check=False)
@@ -67,11 +66,11 @@ def host(tmp_path_factory):
     shutil.rmtree(top, ignore_errors=True)
 
 
-def test_an_image_is_released_with_the_kit_and_a_base_made_from_the_hosts_python(host):
+def test_an_image_is_released_with_the_pack_and_a_base_made_from_the_hosts_python(host):
     unused = [
         f"--omit=*/{folder}/*" for folder in ("idlelib", "ensurepip", "tkinter", "lib2to3", "pydoc_data")
     ]
-    host("imagegate-python", BASE_SCRIPT, "host-python:1", "--package=demo", *unused)
+    host("imagegate", "offline-base", "host-python:1", "--package=demo", *unused)
     host("imagegate", "pin", "--variant=mini", "--base=host-python:1")
     Workspace(host.top / "repository").edit(
         "scripts/answer.py",
@@ -84,7 +83,7 @@ def test_an_image_is_released_with_the_kit_and_a_base_made_from_the_hosts_python
     assert released["digest"].startswith("sha256:")
 
 
-def test_the_kit_holds_the_pinned_compiler_where_a_build_looks_for_it(host):
+def test_the_pack_holds_the_pinned_compiler_where_a_build_looks_for_it(host):
     code = """if True:
         from pathlib import Path
         from imagegate.config.repository import Repository
@@ -99,32 +98,42 @@ def test_the_kit_holds_the_pinned_compiler_where_a_build_looks_for_it(host):
 
 
 def test_a_required_package_that_the_host_lacks_is_named_with_the_way_around(host):
-    message = host("imagegate-python", BASE_SCRIPT, "host-python:2", "--package=unrelated", status=2).stderr
+    message = host("imagegate", "offline-base", "host-python:2", "--package=unrelated", status=2).stderr
     assert "absent (named by unrelated) was not installed" in message
     assert "--without=absent" in message
 
 
-def test_a_load_that_the_engine_gives_up_is_reported_without_a_traceback(host):
-    docker = host.top / "failing" / "docker"
-    Workspace(docker.parent).write({"docker": "#!/bin/sh\necho no space left on device >&2; exit 1\n"})
-    docker.chmod(0o755)
-    script = f'PATH={docker.parent}:$PATH imagegate-python {BASE_SCRIPT} full:1 --package=demo "--omit=*.py"'
-    message = host("sh", "-c", script, status=5).stderr
-    assert "no space left on device" in message
-    assert "the engine could not load" in message
+def test_a_dry_run_makes_nothing(workspace):
+    workspace.env["DOCKER_HOST"] = f"unix://{workspace.root}/no-engine"
+    planned = workspace.run("offline-pack", "--python=3.12", "--dry", "--json").json
+    assert (planned, workspace.contents()) == ({"ok": True, "file": "imagegate-offline.tar.xz"}, {})
+    assert workspace.run("offline-base", "a:1", "--package=packaging", "--dry", "--json").json["files"] > 100
+    assert "--package is missing" in workspace.run("offline-base", "a:1", status=2).stderr
+
+
+def test_the_pack_cannot_be_packed_again_and_says_so(host):
+    message = host("imagegate", "offline-pack", f"--python={VERSION}", status=5).stderr
+    assert "pip did not install this imagegate" in message
+
+
+def test_a_load_that_the_engine_gives_up_is_unavailable(engine, tmp_path):
+    (tmp_path / "layer.tar").write_bytes(b"no tar" * 200)
+    layers = {tmp_path / "layer.tar": f"sha256:{'0' * 64}"}
+    with pytest.raises(Unavailable, match="the engine could not load localhost/imagegate-test/broken:1"):
+        load_layers(engine, Reference.parse("localhost/imagegate-test/broken:1"), layers, [])
 
 
 @pytest.mark.parametrize(
     ("argument", "message"),
     [
         ("--python=3.9", "--python must be 3.10 or later"),
-        ("--out=kit.zip", "--out must end in .tar.xz or .tar"),
+        ("--out=pack.zip", "--out must end in .tar.xz or .tar"),
         ("--toolchain=corex", "corex.yaml lists no `wheels`"),
         ("--toolchain=nvcc-13", "nvcc-13.0"),
     ],
 )
-def test_the_kit_refuses_bad_options_before_it_writes(argument, message, tmp_path):
-    done = make_kit("--python=3.12", f"--out={tmp_path}/kit.tar", argument)
-    assert done.returncode == 2
+def test_the_pack_refuses_bad_options_before_it_writes(argument, message, tmp_path):
+    flags = {"--python": "3.12", "--out": f"{tmp_path}/pack.tar"} | dict([argument.split("=")])
+    done = make_pack(*map("=".join, flags.items()), status=2)
     assert message in done.stderr
     assert not list(tmp_path.iterdir())

@@ -29,7 +29,7 @@ def test_the_example_is_pinned_without_an_engine_and_shares_our_debian_base(work
     repository = Repository(workspace.root / "new")
     assert Variant.load(repository, "app").overlays_on == ("hello",)
     assert load_recipe(repository, "debian").hash == load_recipe(Repository(PROJECT), "debian").hash
-    assert f"imagegate @ {URL}\n" in (repository.root / scaffold.REQUIREMENTS).read_text()
+    assert f"imagegate @ {URL}\n" in (repository.root / "requirements-imagegate.txt").read_text()
     described = [path for path in repository.root.rglob("*.yaml") if path.parent.name != "pins"]
     assert len(described) == 4
     for path in described:

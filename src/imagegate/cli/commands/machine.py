@@ -1,60 +1,58 @@
-"""`doctor` and `down`: this machine, and what imagegate runs on it."""
+"""`doctor`, `down` and `clean`: this machine, and what imagegate runs and keeps on it."""
 
-from imagegate.cli.command import Fields, command
+from __future__ import annotations
+
+from imagegate import console
+from imagegate.cli.command import command
+from imagegate.workflows.machine import cleaning, diagnosis, services
+
+_COLOURS = {"note": "yellow", "problem": "red"}
 
 
 @command(
     example="invoke doctor --fix",
     help={"fix": "Install the missing system packages: as root, or through sudo once you agree."},
 )
-def doctor(fix: bool = False, dry: bool = False) -> Fields:
+def doctor(fix: bool = False, dry: bool = False) -> diagnosis.MachineReport:
     """Check the engine, builder, disk, variants, compiler, GPU, registry and key, and give the fix for each."""
-    import contextlib
-
-    from imagegate import console
-    from imagegate.config.repository import Repository
-    from imagegate.errors import BadInput, Unavailable
-    from imagegate.host import apt
-    from imagegate.workflows.machine.doctor import CLIENT_PACKAGES, examine
-
-    repository = None
-    with contextlib.suppress(BadInput):
-        repository = Repository.find()
-    checks = examine(repository)
-    missing = list(dict.fromkeys(package for check in checks for package in check.packages))
-    if fix and missing and not dry:
-        apt.install(missing, CLIENT_PACKAGES if "docker.io" in missing else ())
-        checks = examine(repository)
-
-    width = max(len(check.name) for check in checks)
-    for check in checks:
-        colour = {"ok": None, "note": "yellow", "problem": "red"}[check.result]
-        console.say(f"{check.result:<7}  {check.name:<{width}}  {check.detail}", colour)
+    report = diagnosis.examine(install_missing=fix and not dry)
+    width = max(len(check.name) for check in report.checks)
+    for check in report.checks:
+        console.say(f"{check.result:<7}  {check.name:<{width}}  {check.detail}", _COLOURS.get(check.result))
         if check.fix:
             console.say(f"{'':<7}  {'':<{width}}  fix: {check.fix}", "dim")
-    fields = {"checks": checks}
-    if problems := [check.name for check in checks if check.result == "problem"]:
-        raise Unavailable(f"not ready: {', '.join(problems)}", remedy="Apply the fixes above.", fields=fields)
-    return fields
+    return report
 
 
 @command(example="invoke down")
-def down(dry: bool = False) -> Fields:
+def down(dry: bool = False) -> services.StoppedServices:
     """Stop the embedded registry and the private engine, if imagegate started them. Their data stays."""
-    from imagegate import console
-    from imagegate.channels import embedded_host
-    from imagegate.engine.hosts import private
-    from imagegate.registry import embedded
+    done = services.stop(dry)
+    if done.stopped:
+        console.say(f"{'Would stop' if dry else 'Stopped'} the {' and the '.join(done.stopped)}.")
+    else:
+        console.say("Nothing that imagegate started is running.")
+    return done
 
-    services = {
-        "embedded registry": (embedded.running_host, embedded_host.stop),
-        "private engine": (private.is_running, private.stop),
-    }
-    stopped = [name for name, (is_running, stop) in services.items() if (is_running() if dry else stop())]
-    verb = "Would stop" if dry else "Stopped"
+
+@command(
+    example="invoke clean --older-than=3d --dry",
+    help={
+        "older_than": "Only what is older than this, such as 12h or 30d. Default: 7d, and with --all any age.",
+        "all": "Also the newest image of each name.",
+    },
+)
+def clean(older_than: str = "", all: bool = False, dry: bool = False) -> cleaning.Cleaned:
+    """Remove imagegate's own old images and cached files, and say how much that freed.
+
+    What this repository's pins name, what a container uses, keys, results and the embedded registry all stay.
+    """
+    done = cleaning.clean(older_than, all, dry)
+    for name in done.images:
+        console.say(name, "dim")
     console.say(
-        f"{verb} the {' and the '.join(stopped)}."
-        if stopped
-        else "Nothing that imagegate started is running."
+        f"{'Would free about' if dry else 'Freed'} {console.size(done.bytes)}: "
+        f"{console.size(done.bytes - done.cache_bytes)} in the engine (images: {len(done.images)}), "
+        f"and {console.size(done.cache_bytes)} in the cache (entries: {len(done.cache)})."
     )
-    return {"stopped": stopped}
+    return done

@@ -1,51 +1,53 @@
-"""`variants`."""
+"""`variants` and `standalone`: what a CI system or another host needs to know of the variants."""
 
-from imagegate.cli.command import Fields, command
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from imagegate import console
+from imagegate.cli.command import ENABLE, VARIANT, command, listed
+from imagegate.workflows import variants
+from imagegate.workflows.tools import standalone_file
 
 
 @command(
     example="invoke variants --changed-since=origin/main --json",
     help={"changed_since": "Only those that a file which differs from this git commit goes into."},
 )
-def variants(changed_since: str = "") -> Fields:
+def variants_(changed_since: str = "") -> variants.VariantList:
     """List the variants. The JSON field `matrix` is a CI job matrix of the pinned ones."""
-    from imagegate import console
-    from imagegate.config.repository import Repository
-    from imagegate.host import git
-    from imagegate.image.variant import base_text
-    from imagegate.workflows import variants as affected
-
-    repository = Repository.find()
-    changed = git.changed_files(repository.root, changed_since) if changed_since else None
-    found, rows, jobs = [], [], []
-    for name in repository.variant_names():
-        causes = None if changed is None else affected.affecting(repository, name, changed)
-        if causes == []:
-            continue
-        variant, pins = repository.variant(name), repository.pins_if_any(name)
-        gpu, stand_in = any(stage.needs for stage in variant.stages), bool(pins and pins.base.stand_in)
-        base, description = base_text(variant.base), " ".join(variant.description.split())
-        found.append(
-            {
-                "name": name,
-                "description": description,
-                "base": base,
-                "pinned": bool(pins),
-                "stand_in": stand_in,
-            }
-            | {"gpu": gpu, "stages": variant.stage_names, "changed": causes}
-        )
-        more = f" and {len(causes) - 1} more" if causes and len(causes) > 1 else ""
-        state = "to its stand-in" if stand_in else "yes" if pins else "no"
-        rows.append(
-            (name, state, "yes" if gpu else "no", f"{causes[0]}{more}" if causes else description or base)
-        )
-        if pins:
-            jobs.append({"variant": name, "gpu": gpu})
+    found, rows = variants.list_variants(changed_since), []
+    for each in found.variants:
+        pinned = "to its stand-in" if each.stand_in else "yes" if each.pinned else "no"
+        first, *more = each.changed or [each.description or each.base]
+        about = f"{first} and {len(more)} more" if more else first
+        rows.append((each.name, pinned, "yes" if each.gpu else "no", about))
     if rows:
         console.table(["variant", "pinned", "gpu", "changed" if changed_since else "description"], rows)
+    elif changed_since:
+        console.say(f"No variant has changed since {changed_since}.")
     else:
-        console.say(
-            f"No variant has changed since {changed_since}." if changed_since else "There are no variants."
-        )
-    return {"variants": found, "matrix": {"include": jobs}}
+        console.say("There are no variants.")
+    return found
+
+
+@command(
+    example="invoke standalone --variant=bi100 --out=check_bi100.py",
+    help={
+        "variant": VARIANT,
+        "out": "The file to write. Default: check_VARIANT.py.",
+        "stage": "Take only this stage. May be repeated.",
+        "enable": ENABLE,
+    },
+    repeated=["stage", "enable"],
+)
+def standalone(
+    variant: str = "", out: str = "", stage: Sequence[str] = (), enable: Sequence[str] = (), dry: bool = False
+) -> standalone_file.StandaloneFile:
+    """Write the in-container stages as one file, which runs in a live container with nothing installed."""
+    made = standalone_file.write(variant, out, listed(stage), listed(enable), dry)
+    console.say(f"{'Would write' if dry else 'Wrote'} {made.file}, with the stages {', '.join(made.stages)}.")
+    if made.left_out:
+        console.say(f"Left out, because they need an engine: {', '.join(made.left_out)}.")
+    console.say(f"In the container, run: {made.python} {made.file.name}")
+    return made

@@ -16,7 +16,9 @@ EVERYTHING = "."
 
 
 @dataclass(frozen=True)
-class Needs:
+class DockerfileNeeds:
+    """What a Dockerfile is built with."""
+
     # What the last stage starts from.
     base: str
     # Images that other stages start from.
@@ -28,36 +30,24 @@ class Needs:
     runs_commands: bool
 
 
-def read_needs(path: Path) -> Needs:
+def read_needs(path: Path) -> DockerfileNeeds:
     """Returns the base, context and secrets that the Dockerfile at `path` is built with."""
     dockerfile = parse(read_text(path))
     starts = dockerfile.stages({})
     base = _base(path, starts)
     not_images = {base, "scratch", *((start.stage or "").lower() for start in starts)}
-    others = [
-        start.image for start in starts if start.image != base and start.image.lower() not in not_images
-    ]
+    others = dict.fromkeys(s.image for s in starts if s.image != base and s.image.lower() not in not_images)
     runs = [step for step in dockerfile.instructions if step.keyword == "RUN"]
     copies = [step for step in dockerfile.instructions if step.keyword in ("COPY", "ADD")]
-    mounts = [mount for step in runs for mount in _mounts(dockerfile, step)]
     sources = [source for step in copies for source in _copied(dockerfile, step)]
-    sources += [
-        mount.get("source") or mount.get("src") or EVERYTHING
-        for mount in mounts
-        if mount.get("type", "bind") == "bind" and "from" not in mount
-    ]
-    secrets = [
-        mount.get("id") or posixpath.basename(mount.get("target", ""))
-        for mount in mounts
-        if mount.get("type") == "secret"
-    ]
-    return Needs(
-        base,
-        tuple(dict.fromkeys(others)),
-        _context(path, sources),
-        {name: re.sub(r"\W|^(?=\d)", "_", name).upper() for name in secrets if name},
-        bool(runs),
-    )
+    secrets = {}
+    for mount in (mount for step in runs for mount in _mounts(dockerfile, step)):
+        kind = mount.get("type", "bind")
+        if kind == "bind" and "from" not in mount:
+            sources.append(mount.get("source") or mount.get("src") or EVERYTHING)
+        elif kind == "secret" and (name := mount.get("id") or posixpath.basename(mount.get("target", ""))):
+            secrets[name] = re.sub(r"\W|^(?=\d)", "_", name).upper()
+    return DockerfileNeeds(base, tuple(others), _context(path, sources), secrets, bool(runs))
 
 
 def _base(path: Path, starts: list[From]) -> str:

@@ -17,6 +17,8 @@ _OTHER_SOURCE = "Name a git URL or a wheel in requirements-imagegate.txt."
 
 @dataclass(frozen=True)
 class Installation:
+    """How CI installs imagegate."""
+
     # A line of a requirements file.
     requirement: str
     # A file to copy into the repository's VENDOR folder.
@@ -26,7 +28,7 @@ class Installation:
 
 
 def chosen(source: str) -> Installation:
-    """`source` is a URL, or the path of a wheel or a checkout."""
+    """Returns the installation from `source`, which is a URL, or the path of a wheel or a checkout."""
     if "://" in source and not re.search(r"\s", source):
         if urlsplit(source).password:
             raise BadInput(
@@ -44,39 +46,30 @@ def chosen(source: str) -> Installation:
 
 
 def current() -> Installation:
-    """Wherever pip took the running imagegate from, as it recorded it (PEP 610)."""
-    try:
-        recorded = importlib.metadata.distribution("imagegate").read_text("direct_url.json")
-    except importlib.metadata.PackageNotFoundError:
-        recorded = None
-    if not recorded:
-        return _missing_wheel(f"imagegate-{imagegate.__version__}-py3-none-any.whl")
+    """Returns the installation from wherever pip took the running imagegate, as it recorded that (PEP 610)."""
+    installed = next(iter(importlib.metadata.distributions(name="imagegate")), None)
+    if not (recorded := installed and installed.read_text("direct_url.json")):
+        return _vendored(f"imagegate-{imagegate.__version__}-py3-none-any.whl", None)
     origin = json.loads(recorded)
     url = origin["url"]
     if control := origin.get("vcs_info"):
         url = f"{control['vcs']}+{url}@{control['commit_id']}"
-    marks = [f"sha256={digest}"] if (digest := _remote_hash(origin)) else []
-    marks += [f"subdirectory={origin['subdirectory']}"] if origin.get("subdirectory") else []
-    return _of_url(url + ("#" + "&".join(marks) if marks else ""))
-
-
-def _remote_hash(origin: dict[str, dict[str, dict[str, str]]]) -> str | None:
-    is_local = str(origin["url"]).startswith("file:")
-    return None if is_local else origin.get("archive_info", {}).get("hashes", {}).get("sha256")
+    hashes = {} if origin["url"].startswith("file:") else origin.get("archive_info", {}).get("hashes", {})
+    marks = {"sha256": hashes.get("sha256"), "subdirectory": origin.get("subdirectory")}
+    fragment = "&".join(f"{key}={value}" for key, value in marks.items() if value)
+    return _of_url(f"{url}#{fragment}" if fragment else url)
 
 
 def _of_url(url: str) -> Installation:
     parts = urlsplit(url)
     if parts.scheme == "file" and parts.path.endswith(".whl"):
         wheel = Path(url2pathname(parts.path))
-        return (
-            Installation(f"./{VENDOR}/{wheel.name}", wheel) if wheel.is_file() else _missing_wheel(wheel.name)
-        )
+        return _vendored(wheel.name, wheel if wheel.is_file() else None)
     is_local = parts.scheme.rpartition("+")[2] == "file"
     warning = f"CI would install imagegate from {url}, which only this machine has. {_OTHER_SOURCE}"
     return Installation(f"imagegate @ {url}", warning=warning if is_local else "")
 
 
-def _missing_wheel(name: str) -> Installation:
+def _vendored(name: str, wheel: Path | None) -> Installation:
     warning = f"CI would install imagegate from {VENDOR}/{name}. Put that file there. Or: {_OTHER_SOURCE}"
-    return Installation(f"./{VENDOR}/{name}", warning=warning)
+    return Installation(f"./{VENDOR}/{name}", wheel, "" if wheel else warning)

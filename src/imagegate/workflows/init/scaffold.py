@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from imagegate.config.reading import yaml_file
@@ -17,27 +17,8 @@ from imagegate.reference import Reference
 from imagegate.workflows.init import dockerfiles, schemas
 from imagegate.workflows.init.installation import VENDOR, Installation
 
-REQUIREMENTS = "requirements-imagegate.txt"
 _OURS_FOLLOW = "# The release repository's own files."
 _STARTER = Path(__file__).parent / "starter"
-_EXAMPLE = {
-    "images/recipes/debian/recipe.yaml": "recipe.yaml",
-    "overlays/hello/overlay.yaml": "overlay.yaml",
-    "overlays/hello/hello.py": "hello.py",
-    "scripts/check_greeting.py": "check_greeting.py",
-}
-# A project may have its own of these, and a release needs none of them.
-_CONVENIENCES = {
-    "noxfile.py": "noxfile.py",
-    "tasks.py": "tasks.py",
-    "README.md": "README.md",
-    ".gitignore": "gitignore",
-    ".gitattributes": "gitattributes",
-    ".github/workflows/release.yml": "github.yml",
-    ".github/actions/imagegate/action.yml": "github-action.yml",
-    ".gitlab-ci.yml": "gitlab.yml",
-    REQUIREMENTS: "requirements.txt",
-}
 _IF_KEPT = {
     "noxfile.py": "For the sessions that CI runs, add: from imagegate import sessions; sessions.register()",
     "tasks.py": "Run `imagegate COMMAND` where the docs say `invoke COMMAND`.",
@@ -48,50 +29,50 @@ _IF_KEPT = {
 
 @dataclass
 class Scaffold:
-    needed: dict[str, File] = field(default_factory=dict)
-    optional: dict[str, File] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
+    """The files to write. A project's own file may stand in for an optional one, and never for a needed one."""
+
+    needed: dict[str, File]
+    optional: dict[str, File]
+    warnings: list[str]
 
 
 def plan(
     root: Path, variant: str, installation: Installation, base: str, dockerfile: Path | None
 ) -> Scaffold:
-    """With neither `base` nor `dockerfile`, the example on Debian."""
+    """Returns the files of a repository on `base` or `dockerfile`, or with neither, of the example on Debian."""
     if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", variant) or variant == "recipes":
         raise BadInput(
             f"{variant!r} cannot be a variant's name",
             remedy="Give --variant lower-case letters, digits and '-'. 'recipes' is taken.",
         )
-    values = {"VARIANT": variant, "REQUIREMENT": installation.requirement}
     scaffold = Scaffold(
-        {POLICY_FILE: _starter("imagegate.yaml")},
-        {path: _starter(name, **values) for path, name in _CONVENIENCES.items()},
-        [installation.warning] if installation.warning else [],
+        needed={POLICY_FILE: _starter("imagegate.yaml")},
+        optional=_starter_folder("optional", VARIANT=variant, REQUIREMENT=installation.requirement),
+        warnings=[installation.warning] if installation.warning else [],
     )
     scaffold.optional |= {f"{schemas.FOLDER}/{name}": File(data) for name, data in schemas.files().items()}
     if installation.wheel:
         scaffold.optional[f"{VENDOR}/{installation.wheel.name}"] = File(installation.wheel.read_bytes())
     definition = f"images/{variant}/image.yaml"
     if dockerfile:
-        settings = _add_dockerfile(scaffold, root, variant, dockerfile)
+        settings = _add_dockerfile(scaffold, root.resolve(), variant, dockerfile)
     elif base:
         Reference.parse(base)
         settings = {"base": base}
     else:
-        scaffold.needed |= {path: _starter(name) for path, name in _EXAMPLE.items()}
-        scaffold.needed[definition] = _starter("example-image.yaml")
+        scaffold.needed |= {**_starter_folder("example"), definition: _starter("example-image.yaml")}
         return scaffold
     scaffold.needed[definition] = _starter("own-image.yaml", SETTINGS=yaml_file.dump(settings).strip())
     return scaffold
 
 
 def unwritten(root: Path, scaffold: Scaffold) -> tuple[dict[str, File], dict[str, str]]:
-    """The files that `root` lacks, and advice on each optional one of which it has its own."""
+    """Returns the files that `root` lacks, and advice on each optional one of which it has its own."""
     if root.exists() and not root.is_dir():
         raise BadInput(f"{shown(root)} is not a folder", remedy="Name a folder, which need not exist.")
     files = {**scaffold.optional, **scaffold.needed}
     present = [name for name in files if os.path.lexists(root / name)]
-    different = [name for name in present if not any(_holds(root / name, f) for f in _forms(files[name]))]
+    different = [name for name in present if not _holds(root / name, files[name])]
     if taken := [name for name in different if name in scaffold.needed]:
         raise BadInput(
             f"{shown(root)} holds files that `init` would replace",
@@ -103,7 +84,7 @@ def unwritten(root: Path, scaffold: Scaffold) -> tuple[dict[str, File], dict[str
 
 
 def write(root: Path, files: dict[str, File]) -> None:
-    """What was added is taken back if anything fails. The file that marks a repository comes last."""
+    """Writes all the files or none. The one that marks a repository comes last."""
     with storage.additions() as announce:
         for name in sorted(files, key=lambda name: name == POLICY_FILE):
             path, file = root / name, files[name]
@@ -120,26 +101,25 @@ def with_read_only(definition: bytes) -> bytes:
     return definition.replace(b"modules: [zlib]}", b"modules: [zlib], read_only: true}")
 
 
-def _forms(file: File) -> list[File]:
-    """As it is planned, and as an earlier `init` may have left it."""
-    return [file, File(with_read_only(file.content))] if isinstance(file.content, bytes) else [file]
-
-
 def _starter(name: str, **values: str) -> File:
     text = (_STARTER / f"{name}.in").read_text(encoding="utf-8")
     return File(re.sub(r"@([A-Z]+)@", lambda mark: values[mark[1]], text).encode())
 
 
+def _starter_folder(folder: str, **values: str) -> dict[str, File]:
+    """The folder is laid out as the new repository is, with `.in` after each file's name."""
+    names = (str(path.relative_to(_STARTER / folder))[:-3] for path in (_STARTER / folder).rglob("*.in"))
+    return {name: _starter(f"{folder}/{name}", **values) for name in sorted(names)}
+
+
 def _add_dockerfile(scaffold: Scaffold, root: Path, variant: str, dockerfile: Path) -> dict[str, object]:
-    """Returns the variant's settings."""
+    """Returns the variant's settings. `root` is a real path."""
     needs, origin = dockerfiles.read_needs(dockerfile), dockerfile.parent.resolve()
     scaffold.needed[f"images/{variant}/Dockerfile"] = File(dockerfile.read_bytes())
     theirs = repository_files(Repository(origin), needs.context, shown(dockerfile))
-    if origin != root.resolve():
+    if origin != root:
         if root.resolve().is_relative_to(origin):
-            theirs = {
-                n: file for n, file in theirs.items() if not (origin / n).is_relative_to(root.resolve())
-            }
+            theirs = {n: file for n, file in theirs.items() if not (origin / n).is_relative_to(root)}
         if clashes := sorted(theirs.keys() & scaffold.needed.keys()):
             raise BadInput(
                 f"{shown(dockerfile)} copies {clashes[0]}, and a release repository has a file of that name",
@@ -153,11 +133,11 @@ def _add_dockerfile(scaffold: Scaffold, root: Path, variant: str, dockerfile: Pa
     ignored = read_text(origin / ".dockerignore").splitlines() if (origin / ".dockerignore").is_file() else []
     if dockerfiles.EVERYTHING in needs.context and _OURS_FOLLOW not in ignored:
         ours = [POLICY_FILE, f"images/{variant}", "overlays", "build/report", *scaffold.optional]
-        if origin != root.resolve():
+        if origin != root:
             # Whatever else the new folder holds was never part of the Dockerfile's context.
             ours += [path.name for path in root.glob("*") if path.name not in (".dockerignore", "pins")]
         ignored += [_OURS_FOLLOW, *_apart(ours, theirs)]
-    if ignored and needs.context and (origin != root.resolve() or dockerfiles.EVERYTHING in needs.context):
+    if ignored and needs.context and (origin != root or dockerfiles.EVERYTHING in needs.context):
         scaffold.optional[".dockerignore"] = File("".join(f"{line}\n" for line in ignored).encode())
     scaffold.warnings += [
         f"only the last stage's base is pinned. Give {image} its digest in images/{variant}/Dockerfile."
@@ -176,4 +156,6 @@ def _apart(ours: Iterable[str], theirs: Iterable[str]) -> list[str]:
 
 
 def _holds(path: Path, file: File) -> bool:
-    return (path.is_file() or path.is_symlink()) and File(path).hash == file.hash
+    """Whether the file is there as it is planned, or as an earlier `init` may have left it."""
+    earlier = File(with_read_only(file.content)) if isinstance(file.content, bytes) else file
+    return (path.is_file() or path.is_symlink()) and File(path).hash in (file.hash, earlier.hash)

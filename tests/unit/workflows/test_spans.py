@@ -1,4 +1,3 @@
-import io
 import json
 
 import pytest
@@ -6,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from imagegate.errors import BadInput
-from imagegate.report import trace
+from imagegate.workflows.tools.spans import report
 
 EPOCH = 1_800_000_000 * 10**9
 
@@ -82,25 +81,24 @@ def test_a_last_line_cut_by_a_full_disk_is_left_out_with_a_warning(workspace):
 def test_a_line_that_is_no_span_is_named(tmp_path, bad):
     (tmp_path / "a.jsonl").write_text(line("a", 0, 1) + bad + line("a", 2, 1))
     with pytest.raises(BadInput, match=r"a\.jsonl:2: not a span"):
-        trace.summarise(tmp_path)
+        report(str(tmp_path), "", dry=True)
 
 
 def test_no_spans_is_an_error(tmp_path):
     with pytest.raises(BadInput, match="holds no spans"):
-        trace.summarise(tmp_path)
+        report(str(tmp_path), "", dry=True)
     with pytest.raises(BadInput, match="is not a folder"):
-        trace.summarise(tmp_path / "absent")
+        report(str(tmp_path / "absent"), "", dry=True)
 
 
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.integers(0, len(STEP)), st.integers(0, 20), st.binary(max_size=8) | st.just(b"9" * 25))
 def test_damaged_files_give_valid_json_or_a_clear_error(tmp_path_factory, at, length, damage):
-    folder, output = tmp_path_factory.mktemp("spans"), io.BytesIO()
+    folder = tmp_path_factory.mktemp("spans")
     (folder / "a.jsonl").write_bytes(STEP[:at].encode() + damage + STEP[at + length :].encode())
     try:
-        summary = trace.summarise(folder)
+        summary = report(str(folder), "", dry=False)
     except BadInput as error:
         assert "a.jsonl" in error.problem
     else:
-        trace.write_perfetto(summary.processes, output)
-        assert len(json.loads(output.getvalue())["traceEvents"]) == 1 + summary.processes[0].spans
+        assert len(json.loads(summary.perfetto.read_bytes())["traceEvents"]) == 1 + summary.processes[0].spans
