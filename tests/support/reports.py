@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta, timezone
 
 from imagegate.attest.records import Commit, Patch
-from imagegate.channels.status import ChannelStatus, Event
+from imagegate.channels.events import ChannelStatus, Event
 from imagegate.config.kernel_pins import KernelPin, ModulePin
 from imagegate.config.pins import BasePin, Pins
 from imagegate.errors import Reason

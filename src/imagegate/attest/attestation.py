@@ -44,7 +44,10 @@ class _Versioned(msgspec.Struct):
 def read(
     data: bytes, kind: str, keyring: Keyring, *, variant: str, subject: str, record: str
 ) -> Attestation[Predicate]:
-    """`subject` is the digest that it is attached to. Raises ValueError if it is no record of this kind."""
+    """Returns the attestation in a bundle that is attached to the digest `subject`, with how far it is trusted.
+
+    Raises ValueError if it is no record of this kind.
+    """
     opened = bundle.open_bundle(data)
     if opened.predicate_type != PREDICATE_TYPES[kind]:
         raise ValueError(f"it is no {kind} record")
@@ -66,14 +69,14 @@ def read(
         raise ValueError("its time has no zone")
 
     speaks_of = {opened.subject} if isinstance(value, Evidence) else {opened.subject, value.digest}
-    standing: Trust
+    trust: Trust
     if key is None:
-        standing = "unknown"
+        trust = "unknown"
     elif not is_genuine:
-        standing = "altered"
+        trust = "altered"
     elif speaks_of != {subject} or value.variant != variant:
-        standing = "misplaced"
+        trust = "misplaced"
     else:
-        standing = key.standing(signed_at)
+        trust = key.trust_at(signed_at)
     name = key.name if key else "".join(filter(str.isalnum, opened.key_id))[:12]
-    return Attestation(value, standing, name, opened.key_id, record)
+    return Attestation(value, trust, name, opened.key_id, record)

@@ -14,6 +14,7 @@ Component = dict[str, object]
 
 
 def bill_of_materials(build: Build, pins: Pins) -> dict[str, object]:
+    """Returns the CycloneDX document for a push."""
     components = [*_base(build), *_overlays(build), *map(_kernel, pins.kernels)]
     image = _component("container", "image", build.variant, build.digest, version=build.tag)
     return {

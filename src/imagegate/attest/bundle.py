@@ -60,10 +60,12 @@ class OpenedBundle:
     _envelope: _Envelope
 
     def is_signed_by(self, key: Key) -> bool:
+        """Returns whether the envelope's signature holds under this key."""
         return key.signed(_signed_bytes(self._envelope.payload), self._envelope.signatures[0].sig)
 
 
 def seal(name: str, digest: str, predicate_type: str, predicate: object, signer: Signer) -> bytes:
+    """Returns a bundle with the signed statement that `predicate` holds for the image `name` at `digest`."""
     subject = _Subject(name=name, digest={"sha256": digest.removeprefix("sha256:")})
     content = msgspec.Raw(msgspec.json.encode(predicate))
     payload = msgspec.json.encode(_Statement(_STATEMENT_TYPE, [subject], predicate_type, content))

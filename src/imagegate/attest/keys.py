@@ -37,14 +37,18 @@ def _id_of(public: ec.EllipticCurvePublicKey) -> str:
 
 @dataclass(frozen=True)
 class Signer:
+    """A private key."""
+
     _private: ec.EllipticCurvePrivateKey = field(repr=False)
 
     @classmethod
     def generate(cls) -> "Signer":
+        """Returns a new key."""
         return cls(ec.generate_private_key(ec.SECP256R1()))
 
     @classmethod
     def parse(cls, pem: str, where: str) -> "Signer":
+        """Returns the key in this PEM text. `where` names its source in an error."""
         try:
             private = serialization.load_pem_private_key(pem.encode(), password=None)
         except (ValueError, TypeError, UnsupportedAlgorithm):
@@ -58,20 +62,25 @@ class Signer:
 
     @property
     def public(self) -> ec.EllipticCurvePublicKey:
+        """The key's public half."""
         return self._private.public_key()
 
     @cached_property
     def id(self) -> str:
+        """The key's ID, as a bundle names it."""
         return _id_of(self.public)
 
     def sign(self, data: bytes) -> bytes:
+        """Returns the DER signature of the data."""
         return self._private.sign(data, _SIGNATURE)
 
     def save_public(self, path: Path) -> None:
+        """Writes the public half as PEM."""
         form = serialization.PublicFormat.SubjectPublicKeyInfo
         storage.write_atomically(path, self.public.public_bytes(serialization.Encoding.PEM, form))
 
     def save_private(self, path: Path) -> None:
+        """Writes the private half as PEM, for its owner alone to read."""
         pem = self._private.private_bytes(
             serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
         )
@@ -80,26 +89,31 @@ class Signer:
 
 @dataclass(frozen=True)
 class Key:
+    """A public key that the repository knows, and how far it is trusted."""
+
     name: str
     public: ec.EllipticCurvePublicKey
     # What a good signature is worth, up to `retired`.
-    worth: Trust = "trusted"
+    trust: Trust = "trusted"
     retired: datetime | None = None
 
     @cached_property
     def id(self) -> str:
+        """The key's ID, as a bundle names it."""
         return _id_of(self.public)
 
     def signed(self, data: bytes, signature: bytes) -> bool:
+        """Returns whether this is the key's signature of the data."""
         try:
             self.public.verify(signature, data, _SIGNATURE)
         except InvalidSignature:
             return False
         return True
 
-    def standing(self, signed_at: datetime) -> Trust:
+    def trust_at(self, signed_at: datetime) -> Trust:
+        """Returns how far a good signature of that time is trusted."""
         is_late = self.retired is not None and signed_at > self.retired
-        return "retired" if is_late and self.worth == "trusted" else self.worth
+        return "retired" if is_late and self.trust == "trusted" else self.trust
 
 
 # Keys by their id.
@@ -107,6 +121,7 @@ Keyring = Mapping[str, Key]
 
 
 def read_keyring(folder: Path, states: Mapping[str, KeyState]) -> dict[str, Key]:
+    """Returns the public keys of this folder by their IDs, with what imagegate.yaml says has become of them."""
     paths = {path.stem: path for path in sorted(folder.glob("*.pub"))}
     if absent := [name for name in states if name not in paths]:
         raise BadInput(
@@ -116,8 +131,8 @@ def read_keyring(folder: Path, states: Mapping[str, KeyState]) -> dict[str, Key]
     keyring: dict[str, Key] = {}
     for name, path in paths.items():
         state = states.get(name, KeyState())
-        worth: Trust = "revoked" if state.revoked else "trusted"
-        key = Key(name, _read_public(path), worth, parse_deadline(state.retired or ""))
+        trust: Trust = "revoked" if state.revoked else "trusted"
+        key = Key(name, _read_public(path), trust, parse_deadline(state.retired or ""))
         if key.id in keyring:
             # One name could be revoked, and the other not.
             raise BadInput(
@@ -147,7 +162,7 @@ def _read_public(path: Path) -> ec.EllipticCurvePublicKey:
 
 
 def configured_signer() -> Signer | None:
-    """The key in the file that IMAGEGATE_KEY names or, as CI systems hand secrets over, in its value."""
+    """Returns the key in the file that IMAGEGATE_KEY names or, as CI systems hand secrets over, in its value."""
     value = os.environ.get(KEY_VARIABLE, "")
     if not value:
         return None
@@ -163,11 +178,13 @@ def configured_signer() -> Signer | None:
 
 
 def local_signer() -> Signer | None:
+    """Returns this machine's key for the embedded registry, or None if it has none yet."""
     path = _local_path()
     return Signer.parse(read_text(path), str(path)) if path.exists() else None
 
 
 def ensure_local_signer() -> Signer:
+    """Returns this machine's key for the embedded registry, and makes it first if need be."""
     with storage.lock(_local_path(), "making the local key"):
         if signer := local_signer():
             return signer

@@ -17,7 +17,10 @@ Files = Mapping[str, Data | None]
 def patches(
     before: Files, after: Files, pins: Sequence[OverlayPin], on: Collection[str]
 ) -> tuple[Patch, ...]:
-    """Edited files get their share of the limit before added ones, of which a wheel can bring thousands."""
+    """Returns a diff of bounded size for each file that the overlays changed.
+
+    Edited files get their share of the limit before added ones, of which a wheel can bring thousands.
+    """
     before, after = unread(before), unread(after)
     overlays: dict[str, dict[str, None]] = {}
     for pin in (pin for pin in pins if pin.name in on):

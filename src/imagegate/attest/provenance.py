@@ -10,6 +10,7 @@ BUILDER = "https://imagegate.dev/builder"
 
 
 def provenance(build: Build, pins: Pins) -> dict[str, object]:
+    """Returns the SLSA provenance predicate for a push."""
     pinned = pins.base
     base_id = build.base.id if build.base else None
     dependencies: list[dict[str, object]] = [

@@ -29,16 +29,21 @@ ABOUT_AN_IMAGE = ("evidence", "build", "rejection", "waiver", "dismissal")
 
 @dataclass(frozen=True)
 class Found:
+    """Records as they were read: each an attestation, a damaged record, or None for one that was deleted."""
+
     records: Sequence[Attestation[Predicate] | DamagedRecord | None]
 
     def of(self, kind: type[T]) -> tuple[Attestation[T], ...]:
+        """Returns the attestations whose predicate is of this type."""
         return tuple(r for r in self.records if isinstance(r, Attestation) and isinstance(r.value, kind))  # type: ignore[misc]
 
     @property
     def damaged(self) -> tuple[DamagedRecord, ...]:
+        """The records that cannot be read."""
         return tuple(record for record in self.records if isinstance(record, DamagedRecord))
 
-    def sorted_by_kind(self) -> Attestations:
+    def by_kind(self) -> Attestations:
+        """Returns the records that are about an image, sorted by their kind."""
         return Attestations(
             self.of(Evidence),
             self.of(Build),
@@ -52,31 +57,32 @@ class Found:
 def read_entries(
     store: AttestationStore, entries: Iterable[RecordEntry], keyring: Keyring, subject: str | None = None
 ) -> Found:
+    """Reads these entries side by side. `subject` is the digest that they must speak of, if it is known."""
     return Found(in_parallel(lambda entry: store.read(entry, keyring, subject), entries))
 
 
 def read_records(
     stores: Iterable[AttestationStore], digest: str, keyring: Keyring, kinds: Collection[str] = ABOUT_AN_IMAGE
 ) -> Attestations:
-    """What all these stores hold about one image. A record that was copied is read once."""
+    """Returns what all these stores hold about one image. A record that was copied is read once."""
     seen: set[str] = set()
     found: list[Attestation[Predicate] | DamagedRecord | None] = []
     for store in dict.fromkeys(stores):
         entries = [entry for entry in store.about(digest) if entry.kind in kinds and entry.mark not in seen]
         seen.update(entry.mark for entry in entries)
         found += read_entries(store, entries, keyring, digest).records
-    return Found(found).sorted_by_kind()
+    return Found(found).by_kind()
 
 
 def read_decisions(store: AttestationStore, keyring: Keyring) -> Attestations:
-    """Every rejection, waiver and dismissal, of whatever image."""
-    return read_entries(store, store.tagged(("rejection", "waiver", "dismissal")), keyring).sorted_by_kind()
+    """Returns every rejection, waiver and dismissal, of whatever image."""
+    return read_entries(store, store.tagged(("rejection", "waiver", "dismissal")), keyring).by_kind()
 
 
 def rejections_of_inputs(store: AttestationStore, inputs: str, keyring: Keyring) -> Attestations:
     """Returns the rejections of images that were built from these inputs. Their tags end in the hash's start."""
     entries = [entry for entry in store.tagged(["rejection"]) if entry.note == short(inputs)]
-    return read_entries(store, entries, keyring).sorted_by_kind()
+    return read_entries(store, entries, keyring).by_kind()
 
 
 def promotions_of(
@@ -94,7 +100,7 @@ def promotions_of(
 
 
 def build_note(tag: str, image: str) -> str:
-    """A version tag may be too long to be part of another tag."""
+    """Returns the end of a build record's tag: marks of the version tag, which may be too long, and of the image ID."""
     return f"{_tag_mark(tag)}.{short(image)}"
 
 
@@ -103,11 +109,13 @@ def _tag_mark(tag: str) -> str:
 
 
 def builds_tagged(store: AttestationStore, tag: str, keyring: Keyring) -> list[Build]:
+    """Returns the trusted pushes under this version tag, oldest first."""
     entries = [entry for entry in store.tagged(["build"]) if entry.note.startswith(_tag_mark(tag))]
     return [build for build in _trusted_builds(store, entries, keyring) if build.tag == tag]
 
 
 def builds_of_image(store: AttestationStore, image: str, keyring: Keyring) -> list[Build]:
+    """Returns the trusted pushes of the image whose ID starts so, oldest first."""
     entries = [entry for entry in store.tagged(["build"]) if entry.note.endswith(short(image))]
     return [build for build in _trusted_builds(store, entries, keyring) if build.image.startswith(image)]
 

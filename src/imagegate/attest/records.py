@@ -18,18 +18,23 @@ NEWEST_FORMAT = 1
 
 
 def now() -> datetime:
+    """Returns the time in UTC."""
     return datetime.now(timezone.utc)
 
 
 def shown_time(time: datetime) -> str:
+    """Returns a time as the commands print it."""
     return time.astimezone(timezone.utc).strftime("%Y-%m-%d %H:%M UTC")
 
 
 def short(digest: str) -> str:
+    """Returns the twelve digits of a digest that the commands print."""
     return digest.removeprefix("sha256:")[:12]
 
 
 class Commit(msgspec.Struct, frozen=True, kw_only=True):
+    """The commit that an image was pushed from."""
+
     id: str
     # Whether inputs, stages or policy differed from it.
     dirty: bool
@@ -101,11 +106,15 @@ class Ban(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Rejection(BasePredicate, frozen=True, kw_only=True):
+    """Bans a digest from every channel."""
+
     reason: str
     ban: Ban | None = None
 
 
 class Waiver(BasePredicate, frozen=True, kw_only=True):
+    """Excuses one stage of one digest until it expires."""
+
     stage: str
     reason: str
     expires: Time
@@ -159,6 +168,7 @@ class AcceptedRecord(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, signed: "Attestation[Evidence | Waiver | Dismissal]") -> "AcceptedRecord":
+        """Returns the reference to this pass, waiver or dismissal."""
         value = signed.value
         return cls(
             stage=value.stage,
@@ -181,7 +191,7 @@ class ChannelMove(BasePredicate, frozen=True, kw_only=True):
     sequence: int
     # Where the tag pointed.
     previous: str | None
-    grounds: tuple[AcceptedRecord, ...] = ()
+    accepted: tuple[AcceptedRecord, ...] = msgspec.field(default=(), name="grounds")
     dismissals: tuple[AcceptedRecord, ...] = ()
     # What a later rollback to this release judges by. None in the first release's promotions.
     definitions: dict[str, tuple[str, ...]] | None = None
@@ -215,8 +225,10 @@ Trust = Literal["trusted", "retired", "revoked", "local", "altered", "unknown", 
 
 @dataclass(frozen=True)
 class Attestation(Generic[T_co]):
+    """A predicate as it was read from a registry, with its signer and how far that is trusted."""
+
     value: T_co
-    standing: Trust
+    trust: Trust
     # The key's name, or the start of its id where it has none.
     key: str
     key_id: str
@@ -225,12 +237,13 @@ class Attestation(Generic[T_co]):
 
     @property
     def trusted(self) -> bool:
-        return self.standing == "trusted"
+        """Whether good news in it counts."""
+        return self.trust == "trusted"
 
     @property
     def from_known_key(self) -> bool:
         """Whether bad news in it counts. Revoking a key must not lift the bans that it signed."""
-        return self.standing not in ("unknown", "misplaced")
+        return self.trust not in ("unknown", "misplaced")
 
 
 @dataclass(frozen=True)

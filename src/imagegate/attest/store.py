@@ -50,11 +50,17 @@ class RecordEntry:
 
     @property
     def tag(self) -> str | None:
+        """The record's own tag, or None for a referrer that has none."""
         return None if ":" in self.name else self.name
 
 
 @dataclass(frozen=True)
 class UnsignedRecord:
+    """A predicate that is to be signed and stored.
+
+    `note` ends its tag, so that it can be found without reading it.
+    """
+
     kind: str
     predicate: object
     note: str = ""
@@ -73,13 +79,16 @@ class AttestationStore:
 
     @cached_property
     def tags(self) -> list[str]:
+        """Every tag of the repository."""
         return self.client.tags()
 
     def refresh(self) -> None:
+        """Forgets the listings, so that the next read asks the registry again."""
         self.__dict__.pop("tags", None)
         self._referrers.clear()
 
     def tagged(self, kinds: Collection[str]) -> list[RecordEntry]:
+        """Returns the entries of these kinds, of whatever image."""
         found = filter(None, map(_RECORD_TAG.fullmatch, self.tags))
         return [RecordEntry(tag[1], tag[2], tag[3], tag[4] or "", tag[0]) for tag in found if tag[1] in kinds]
 
@@ -92,7 +101,10 @@ class AttestationStore:
         return sorted({s.digest for s in subjects if s and s.digest.startswith(start)})
 
     def about(self, digest: str) -> list[RecordEntry]:
-        """Also the referrers that have no tag: those of other tools are of the kind "other"."""
+        """Returns the entries about one image, with the referrers that have no tag.
+
+        Other tools' are of the kind "other".
+        """
         subject = short(digest)
         entries = {e.mark: e for e in self.tagged(attestation.PREDICATE_TYPES) if e.subject == subject}
         for referrer in self._referrers_of(digest):
@@ -106,7 +118,7 @@ class AttestationStore:
     def read(
         self, entry: RecordEntry, keyring: Keyring, subject: str | None = None
     ) -> Attestation[Predicate] | DamagedRecord | None:
-        """None for one that has been deleted. With no `subject`, it is the one that the manifest names."""
+        """Returns the record, or None if it was deleted. With no `subject`, it is the one that the manifest names."""
         try:
             if entry.name not in self._fetched:
                 if (manifest := self.client.manifest(entry.name)) is None:
@@ -129,7 +141,7 @@ class AttestationStore:
             return DamagedRecord(entry.kind, where, str(error).splitlines()[0][:300])
 
     def write(self, subject: Manifest, drafts: Sequence[UnsignedRecord], signer: Signer) -> None:
-        """With no drafts, it still finishes what an interrupted command left undone."""
+        """Signs and stores these records. With none, it still finishes what an interrupted command left undone."""
         if drafts and not self.client.has_blob(_EMPTY_CONFIG.digest):
             self.client.put_blob(_EMPTY_CONFIG.digest, _EMPTY)
         in_parallel(lambda draft: self._write(subject, draft, signer), drafts)
@@ -162,7 +174,7 @@ class AttestationStore:
         self._fetched[tag] = manifest, data
 
     def receive(self, source: "AttestationStore", subject: Manifest) -> None:
-        """Copy an image and what is attached to it, but for the moves of the source's own channels."""
+        """Copies an image and what is attached to it from `source`, but for the moves of that store's own channels."""
         here = {entry.mark for entry in self.about(subject.digest)}
         lacking = [e for e in source.about(subject.digest) if e.mark not in here and e.kind not in MOVES]
         with console.step(f"Copying to {self.repository}") as step:
@@ -186,7 +198,7 @@ class AttestationStore:
                 raise Corrupt(f"{self.repository} did not keep the {entry.kind} record {entry.name}")
 
     def complete_index(self, digest: str, untagged: Sequence[Descriptor] = ()) -> None:
-        """Where the registry lists no referrers itself, keep the index that stands in for that.
+        """Brings the index up to date that stands in for the referrers API, where the registry lacks that.
 
         Whoever writes it last looks once more, and finds by their tags the records that a race dropped.
         """

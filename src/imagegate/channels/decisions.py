@@ -46,11 +46,15 @@ class DecisionSubject:
 
     @property
     def digest(self) -> str:
+        """The image's digest, or "" before its push."""
         return self.manifest.digest if self.manifest else ""
 
     @property
-    def results(self) -> list[Evidence]:
-        return [e.value for e in self.records.evidence if e.value.stage == self.stage]
+    def coverable(self) -> list[Evidence]:
+        """The failures that a waiver would be signed over: those that may be conclusive, and are not dismissed."""
+        dismissed = {failure for d in self.records.dismissals if d.trusted for failure in d.value.failures}
+        failures = (e.value for e in self.failures)
+        return [e for e in failures if e.conclusive is not False and record_id(e) not in dismissed]
 
 
 def pushed_subject(session: RegistrySession, name: str, stage: str) -> DecisionSubject:
@@ -82,6 +86,7 @@ def local_subject(session: RegistrySession, built: BuiltImage, stage: str) -> De
 
 
 def reject(session: RegistrySession, name: str, reason: str, dry: bool) -> Rejection:
+    """Returns the rejection of the named image, and publishes it unless `dry`."""
     reason, keyring = checked_reason(reason), session.keyring(None)
     image = read_image(session, session.require(name), [session.home], keyring)
     rejection = Rejection(
@@ -101,14 +106,9 @@ def reject(session: RegistrySession, name: str, reason: str, dry: bool) -> Rejec
     return rejection
 
 
-def waive(
-    session: RegistrySession, subject: DecisionSubject, reason: str, expires: datetime, dry: bool
-) -> Waiver:
+def waiver(session: RegistrySession, subject: DecisionSubject, reason: str, expires: datetime) -> Waiver:
     """Returns a waiver that covers the stage's repeats if, and only if, a failure of it is known now."""
-    dismissed = {failure for d in subject.records.dismissals if d.trusted for failure in d.value.failures}
-    failures = (e.value for e in subject.failures if record_id(e.value) not in dismissed)
-    definitions = {e.definition for e in failures if e.conclusive is not False}
-    waiver = Waiver(
+    return Waiver(
         variant=session.variant,
         digest=subject.digest,
         at=now(),
@@ -116,14 +116,11 @@ def waive(
         stage=subject.stage,
         reason=reason,
         expires=expires,
-        covers=tuple(sorted(definitions)),
+        covers=tuple(sorted({failure.definition for failure in subject.coverable})),
     )
-    if not dry:
-        _record(session, subject, waiver)
-    return waiver
 
 
-def dismiss(session: RegistrySession, subject: DecisionSubject, reason: str, dry: bool) -> Dismissal:
+def dismissal(session: RegistrySession, subject: DecisionSubject, reason: str) -> Dismissal:
     """Returns a dismissal of the stage's failures that are known now, and of no later one."""
     if not subject.failures:
         raise BadInput(
@@ -131,7 +128,8 @@ def dismiss(session: RegistrySession, subject: DecisionSubject, reason: str, dry
             remedy="A failure that another machine has not yet attached must be dismissed there, or after its "
             f"`push`. See what is known: invoke report --variant={session.variant}",
         )
-    dismissal = Dismissal(
+    results = (e.value for e in subject.records.evidence if e.value.stage == subject.stage)
+    new = Dismissal(
         variant=session.variant,
         digest=subject.digest,
         at=now(),
@@ -139,19 +137,24 @@ def dismiss(session: RegistrySession, subject: DecisionSubject, reason: str, dry
         stage=subject.stage,
         reason=reason,
         failures=tuple(sorted({record_id(e.value) for e in subject.failures})),
-        passes=tuple(sorted({record_id(e) for e in subject.results if e.result == "passed"})),
+        passes=tuple(sorted({record_id(e) for e in results if e.result == "passed"})),
     )
     # A repeat is the same decision: a second one would ask for yet another pass after it.
     earlier = (d.value for d in subject.records.dismissals if d.trusted)
-    dismissal = next(
-        (d for d in earlier if (d.failures, d.reason) == (dismissal.failures, reason)), dismissal
-    )
-    if not dry:
-        _record(session, subject, dismissal)
-    return dismissal
+    return next((d for d in earlier if (d.failures, d.reason) == (new.failures, reason)), new)
+
+
+def record(session: RegistrySession, subject: DecisionSubject, decision: Waiver | Dismissal) -> None:
+    """Publishes the decision with the failures that it answers for, or keeps it for the image's push to sign."""
+    if subject.manifest is None:
+        unsigned.keep_decision(subject.image_id, decision)
+    else:
+        values = [*(e.value for e in subject.failures if not e.record), decision]
+        attaching.attach(session, subject.manifest, values, session.trusted_signer(None))
 
 
 def checked_reason(text: str) -> str:
+    """Returns the text on one line, or raises BadInput if it cannot be a decision's reason."""
     reason = " ".join(text.split())
     if not reason or len(reason) > LONGEST_REASON or not reason.isprintable():
         raise BadInput(
@@ -162,6 +165,7 @@ def checked_reason(text: str) -> str:
 
 
 def parse_expiry(text: str) -> datetime:
+    """Returns when a waiver of this duration or date ends, or raises BadInput."""
     length = parse_duration(text)
     expiry = parse_deadline(text) if length is None else now() + length
     if expiry is None or not now() < expiry <= now() + LONGEST_WAIVER:
@@ -181,14 +185,3 @@ def _require_stage(session: RegistrySession, stage: str) -> None:
     stages = session.repository.variant(session.variant).stage_names
     if stage not in stages:
         raise BadInput(f"the variant {session.variant} has no stage '{stage}'", remedy=suggest(stage, stages))
-
-
-def _record(session: RegistrySession, subject: DecisionSubject, decision: Waiver | Dismissal) -> None:
-    """With the failures that it answers, which may so far be known to this machine alone."""
-    if subject.manifest is None:
-        unsigned.keep_decision(subject.image_id, decision)
-        return
-    signer = session.trusted_signer(None)
-    values = [*(e.value for e in subject.failures if not e.record), decision]
-    drafts = attaching.new_drafts(session.home, subject.digest, values, signer)
-    attaching.publish(session, subject.manifest, drafts, signer)

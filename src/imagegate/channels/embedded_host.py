@@ -17,7 +17,10 @@ _START_SECONDS = 30
 
 
 def start() -> str:
-    """Its host and port. Once its images lie in a container's volume, it stays a container."""
+    """Starts the embedded registry if need be, and returns its host and port.
+
+    Once its images lie in a container's volume, it stays a container.
+    """
     in_container = _container_mark().exists() or (
         process.find_program(embedded.PROGRAM) is None and not (embedded.folder() / "data").exists()
     )
@@ -25,7 +28,7 @@ def start() -> str:
 
 
 def stop() -> bool:
-    """Whether there was anything to stop."""
+    """Stops the embedded registry, and returns whether it was running."""
     if not _container_mark().exists():
         return embedded.stop()
     from imagegate.engine import connect, service

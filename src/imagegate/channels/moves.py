@@ -8,17 +8,21 @@ from imagegate.gate.channel_log import ChannelLog
 
 
 def move_note(sequence: int, channel: str) -> str:
+    """Returns the end of a move's tag, by which it is found without reading it."""
     return f"{sequence}.{channel}"
 
 
 def move_entries(store: AttestationStore, channel: str) -> dict[RecordEntry, int]:
-    """Each with its number in the channel's sequence."""
+    """Returns the entries of the channel's moves, each with its number in the channel's sequence."""
     notes = {entry: entry.note.partition(".") for entry in store.tagged(MOVES)}
     return {entry: int(note[0]) for entry, note in notes.items() if note[2] == channel and note[0].isdigit()}
 
 
 def read_log(store: AttestationStore, channel: str, keyring: Keyring, since: str | None = None) -> ChannelLog:
-    """With `since`, only what bears on that digest: the rollbacks, the head, and all from its first move on."""
+    """Returns the channel's log.
+
+    With `since`, only its rollbacks, its head, and all from that digest's first move on.
+    """
     entries = move_entries(store, channel)
     tag = store.client.resolve(channel)
 

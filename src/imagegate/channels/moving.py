@@ -7,6 +7,7 @@ from imagegate.attest.keys import Signer
 from imagegate.attest.records import ChannelMove, short
 from imagegate.attest.store import UnsignedRecord
 from imagegate.channels import moves
+from imagegate.channels.events import MoveOutcome, MoveState
 from imagegate.channels.session import RegistrySession
 from imagegate.errors import Unavailable
 from imagegate.gate.channel_log import ChannelLog
@@ -18,13 +19,29 @@ _ROUNDS = 20
 
 
 def next_sequence(session: RegistrySession, channel: str) -> int:
+    """Returns the number of the channel's next move."""
     return max(moves.move_entries(session.store(channel), channel).values(), default=0) + 1
 
 
 def carry_out(
+    session: RegistrySession, move: ChannelMove, image: Manifest, log: ChannelLog, dry: bool
+) -> MoveOutcome:
+    """Signs the move and makes the channel's tag follow it. `log` is the channel as the gate saw it."""
+    if not dry:
+        _move(session, move, image, log, session.trusted_signer(move.channel))
+    return outcome_of(session, move, "would move" if dry else "moved")
+
+
+def outcome_of(
+    session: RegistrySession, move: ChannelMove, state: MoveState, further: str = ""
+) -> MoveOutcome:
+    """Returns the outcome of a move in this state."""
+    return MoveOutcome(move, session.store(move.channel).repository.with_tag(move.channel), state, further)
+
+
+def _move(
     session: RegistrySession, move: ChannelMove, image: Manifest, log: ChannelLog, signer: Signer
 ) -> None:
-    """`log` is the channel as it was when the move was decided."""
     store, keyring = session.store(move.channel), session.keyring(move.channel)
     draft = UnsignedRecord(move.action, move, moves.move_note(move.sequence, move.channel))
     begun = _interrupted(move, log)
@@ -56,5 +73,5 @@ def _interrupted(move: ChannelMove, log: ChannelLog) -> ChannelMove | None:
     if log.head is None or not log.head.trusted or not log.is_unfinished:
         return None
     begun = log.head.value
-    same = (begun.action, begun.digest, begun.grounds) == (move.action, move.digest, move.grounds)
+    same = (begun.action, begun.digest, begun.accepted) == (move.action, move.digest, move.accepted)
     return begun if same and move.at - begun.at < _RESUMES_WITHIN else None

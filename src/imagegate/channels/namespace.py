@@ -12,7 +12,7 @@ _NAME = re.compile(r"[a-z0-9]+(?:-[a-z0-9]+)*")
 
 
 def find(root: Path) -> str:
-    """The one that the folder remembers, so that it can be moved; else one made from its path.
+    """Returns the namespace that the folder remembers, so that it can be moved, or else one made from its path.
 
     A copy of a folder remembers the same name as its original, and is given another.
     """
@@ -23,6 +23,7 @@ def find(root: Path) -> str:
 
 
 def claim(root: Path) -> str:
+    """Returns the folder's namespace, and records it as the folder's own."""
     name = find(root)
     if _remembered(root) != name:
         storage.write_atomically(root / ".imagegate" / ".gitignore", b"*\n")

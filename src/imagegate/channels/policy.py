@@ -26,7 +26,7 @@ Definitions = Mapping[str, tuple[str, ...]]
 
 
 def variant_with(repository: Repository, variant: str, enabled: Collection[str]) -> Variant:
-    """`enabled` comes from an image's labels, and may name an overlay that is gone."""
+    """Returns the variant with these overlays on. They come from an image's labels, and may name one that is gone."""
     known = repository.variant(variant).overlays if enabled else ()
     return Variant.load(repository, variant, [name for name in enabled if name in known])
 
@@ -56,9 +56,10 @@ def policy_for(
     )
 
 
-def for_channel(terms: Policy, variant: Variant, name: str, channel: Channel) -> Policy:
+def for_channel(policy: Policy, variant: Variant, name: str, channel: Channel) -> Policy:
+    """Returns the policy as this channel applies it."""
     _check_stage_names(variant, name, channel)
-    return replace(terms, channel_name=name, channel=channel)
+    return replace(policy, channel_name=name, channel=channel)
 
 
 def policy_at(
@@ -74,17 +75,19 @@ def policy_at(
         channel = then.config().channel(name)
         channel = msgspec.structs.replace(channel, rehearsal=channel.rehearsal and today.rehearsal)
         variant = variant_with(then, variant_name, labels.enabled)
-        terms = for_channel(policy_of(variant, image), variant, name, channel)
+        policy = for_channel(policy_of(variant, image), variant, name, channel)
     with contextlib.suppress(Drift, BadInput):
-        terms = replace(
-            terms, upheld=policy_of(variant_with(repository, variant_name, labels.enabled), image).live
+        policy = replace(
+            policy, upheld=policy_of(variant_with(repository, variant_name, labels.enabled), image).live
         )
-    return terms, commit
+    return policy, commit
 
 
-def with_local_failures(image: PushedImage, terms: Policy, variant: Variant | None) -> Attestations:
+def with_local_failures(image: PushedImage, policy: Policy, variant: Variant | None) -> Attestations:
     """Returns the image's records, with this machine's failures that have not lapsed."""
-    return unsigned.with_unsigned(image.records, unsigned.unlapsed(image.local_failures, terms.live, variant))
+    return unsigned.with_unsigned(
+        image.records, unsigned.unlapsed(image.local_failures, policy.live, variant)
+    )
 
 
 def _definitions(variant: Variant, labels: BuildLabels) -> Definitions:
@@ -113,13 +116,13 @@ def _committed(variant: Variant, labels: BuildLabels, failures: Iterable[Evidenc
         return upheld
 
 
-def check_key_names(terms: Policy, keyring: Keyring) -> None:
-    """Where none of a stage's keys exists, no run of it could ever count."""
+def check_key_names(policy: Policy, keyring: Keyring) -> None:
+    """Raises BadInput if none of the keys that a required stage accepts exists, since no run could ever count."""
     known = {LOCAL_NAME, *(key.name for key in keyring.values())}
-    for stage in terms.required:
-        if (names := terms.channel.keys_for(stage)) and known.isdisjoint(names):
+    for stage in policy.required:
+        if (names := policy.channel.keys_for(stage)) and known.isdisjoint(names):
             raise BadInput(
-                f"imagegate.yaml: the channel {terms.channel_name} takes '{stage}' from the key '{names[0]}', "
+                f"imagegate.yaml: the channel {policy.channel_name} takes '{stage}' from the key '{names[0]}', "
                 f"and pins/keys/{names[0]}.pub does not exist",
                 remedy=suggest(names[0], known),
             )

@@ -8,7 +8,6 @@ import msgspec
 
 from imagegate.attest import reading
 from imagegate.attest.bom import bill_of_materials
-from imagegate.attest.keys import Signer
 from imagegate.attest.patches import patches
 from imagegate.attest.provenance import provenance
 from imagegate.attest.records import Build, now, short
@@ -37,6 +36,8 @@ from imagegate.verify.evidence import Evidence
 
 @dataclass(frozen=True)
 class Pushed:
+    """An image as a push left it."""
+
     reference: Reference
     digest: str
     tag: str
@@ -46,6 +47,7 @@ class Pushed:
 
 
 def checked_version_tag(session: RegistrySession, tag: str) -> str:
+    """Returns the tag, or raises BadInput if it is a channel's or a record's."""
     if checked_tag(tag) in session.config.channels:
         raise BadInput(
             f"'{tag}' is a channel, and only the gate moves a channel's tag",
@@ -58,8 +60,9 @@ def checked_version_tag(session: RegistrySession, tag: str) -> str:
     return tag
 
 
-def push(session: RegistrySession, built: BuiltImage, tag: str | None, signer: Signer) -> Pushed:
-    """With no `tag`, the image's own ID makes one."""
+def push_image(session: RegistrySession, built: BuiltImage, tag: str | None) -> Pushed:
+    """Pushes the image with its results, provenance and build record. With no `tag`, its ID makes one."""
+    signer = session.signer(None)
     store, engine, image = session.home, built.engine, built.image
     tag = checked_version_tag(session, tag or f"build-{short(image.id)}")
     refuse_leaks(built)
@@ -98,7 +101,10 @@ def push(session: RegistrySession, built: BuiltImage, tag: str | None, signer: S
 
 
 def is_image(manifest: Manifest, image: Image) -> bool:
-    """An ID is the config's digest in the classic store, and the manifest's or index's in containerd's."""
+    """Returns whether this manifest is that image's.
+
+    An ID is the config's digest in the classic store, and the manifest's or index's in containerd's.
+    """
     return image.id in (manifest.digest, manifest.content.config and manifest.content.config.digest)
 
 

@@ -1,12 +1,12 @@
 """Rollback, for emergencies: it rests on the earlier release's signed promotion, not on today's terms."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from imagegate import console
 from imagegate.attest.keys import Keyring
-from imagegate.attest.records import AcceptedRecord, Attestation, Attestations, ChannelMove, now, short
+from imagegate.attest.records import Attestation, Attestations, ChannelMove, now, short
 from imagegate.channels import bans, moves, moving
+from imagegate.channels.events import MoveOutcome
 from imagegate.channels.images import stage_rules
 from imagegate.channels.images.pushed import read_in_channel
 from imagegate.channels.session import RegistrySession
@@ -15,41 +15,23 @@ from imagegate.gate import judge
 from imagegate.gate.channel_log import ChannelLog
 from imagegate.gate.reasons import ReasonWriter
 from imagegate.host import git
-from imagegate.reference import Reference, checked_digest_start
-
-
-@dataclass(frozen=True)
-class Rollback:
-    channel: str
-    reference: Reference
-    digest: str
-    tag: str | None
-    withdrawn: tuple[str, ...]
-    grounds: tuple[AcceptedRecord, ...]
-    dismissals: tuple[AcceptedRecord, ...]
-    # False if the channel's newest move was this rollback already.
-    changed: bool
-    # The command that goes back one release more, if there is one.
-    further: str
 
 
 def roll_back(
     session: RegistrySession, channel: str, *, to: str | None = None, reason: str = "", dry: bool = False
-) -> Rollback:
+) -> MoveOutcome:
     """Returns the channel to the release before, or to the digest `to`. Repeating it changes nothing."""
     store, keyring = session.store(channel), session.keyring(channel)
     log = moves.read_log(store, channel, keyring)
     for damaged in log.damaged:
         console.warn(f"{damaged.reference} cannot be read, so the history of {channel} may have a gap")
     if to is not None:
-        known = {
-            move.value.digest for move in log.moves if move.value.digest.startswith(checked_digest_start(to))
-        }
+        known = {move.value.digest for move in log.moves if move.value.digest.startswith(to)}
         to = known.pop() if len(known) == 1 else found.digest if (found := session.find(to)) else to
     earlier, withdrawn = plan(log, to)
     head = log.head.value if log.head and log.head.trusted else None
     if head and head.action == "rollback" and head.digest == log.tag and to in (None, head.digest):
-        return _result(session, head, plan(log, None)[0], changed=False)
+        return moving.outcome_of(session, head, "in place", _further(session, head, plan(log, None)[0]))
     if not earlier:
         what = (
             f"{short(to)} is not an earlier release of {channel}"
@@ -89,7 +71,7 @@ def roll_back(
         version=promoted.version,
         sequence=moving.next_sequence(session, channel),
         previous=log.tag,
-        grounds=tuple(dict.fromkeys([*promoted.grounds, *verdict.grounds])),
+        accepted=tuple(dict.fromkeys([*promoted.accepted, *verdict.accepted])),
         dismissals=tuple(dict.fromkeys([*promoted.dismissals, *verdict.dismissals])),
         definitions=promoted.definitions,
         withdrawn=withdrawn,
@@ -101,25 +83,7 @@ def roll_back(
         outside_git=promoted.outside_git,
         reason=reason,
     )
-    if not dry:
-        moving.carry_out(session, move, image.manifest, log, session.trusted_signer(channel))
-    return _result(session, move, earlier, changed=True)
-
-
-def _result(
-    session: RegistrySession, move: ChannelMove, earlier: Sequence[Attestation[ChannelMove]], changed: bool
-) -> Rollback:
-    return Rollback(
-        move.channel,
-        session.store(move.channel).repository.with_tag(move.channel),
-        move.digest,
-        move.version.tag,
-        move.withdrawn,
-        move.grounds,
-        move.dismissals,
-        changed,
-        _further(session, move, earlier),
-    )
+    return moving.carry_out(session, move, image.manifest, log, dry)
 
 
 def _further(
@@ -131,7 +95,7 @@ def _further(
 
 
 def plan(log: ChannelLog, to: str | None) -> tuple[list[Attestation[ChannelMove]], tuple[str, ...]]:
-    """The releases that remain, ending with the one to return to, and the digests that are withdrawn.
+    """Returns the releases that remain, ending with the one to return to, and the digests that are withdrawn.
 
     It goes back from where the tag is, which is what users have. From an image that the gate did not put
     there, it goes back to the last one that the gate did.
@@ -152,13 +116,14 @@ def _last_index(digests: list[str], digest: str | None) -> int:
 def objections(
     promotion: Attestation[ChannelMove], records: Attestations, keyring: Keyring, say: ReasonWriter
 ) -> Iterator[Reason]:
+    """Yields the reasons, other than failures, for which a rollback may not return to this promotion."""
     yield from map(say.damaged, records.damaged)
     yield from (say.rejected(rejection) for rejection in records.rejections if rejection.from_known_key)
     if not promotion.trusted:
-        yield say.untrusted_ground("its promotion", None, promotion.standing, promotion.key)
-    for ground in (*promotion.value.grounds, *promotion.value.dismissals):
-        key = keyring.get(ground.key_id)
-        if key is None or key.worth != "trusted":
-            yield say.untrusted_ground(
-                f"{ground.stage}: the evidence", ground.stage, key.worth if key else "unknown", ground.key
+        yield say.untrusted_record("its promotion", None, promotion.trust, promotion.key)
+    for record in (*promotion.value.accepted, *promotion.value.dismissals):
+        key = keyring.get(record.key_id)
+        if key is None or key.trust != "trusted":
+            yield say.untrusted_record(
+                f"{record.stage}: the evidence", record.stage, key.trust if key else "unknown", record.key
             )

@@ -21,7 +21,7 @@ class NothingPushed(BadInput):
 
 
 class RegistrySession:
-    """`channel` is None for the variant's home, where it is pushed and verified."""
+    """The registries and keys of one variant. A `channel` of None is its home, where it is pushed and verified."""
 
     def __init__(self, repository: Repository, variant: str, *, pushes: bool = False) -> None:
         repository.variant_path(variant)
@@ -29,16 +29,17 @@ class RegistrySession:
         self.variant = variant
         self.config = repository.config()
         self._pushes = pushes
+        self._has_warned = False
         self._stores: dict[str | None, AttestationStore] = {}
 
     def registry(self, channel: str | None) -> str | None:
-        """None is the embedded one."""
+        """Returns the registry that holds the channel, or None for the embedded one."""
         named = (channel and self.config.channel(channel).registry) or self.config.registry
         return named.rstrip("/") if named else None
 
     @property
     def places(self) -> list[str | None]:
-        """Home, and one channel for each other registry."""
+        """One channel for each registry, with None for the home first."""
         first: dict[str | None, str | None] = {}
         for channel in (None, *self.config.channels):
             first.setdefault(self.registry(channel), channel)
@@ -46,9 +47,11 @@ class RegistrySession:
 
     @property
     def home(self) -> AttestationStore:
+        """The store that images are pushed to."""
         return self.store(None)
 
     def store(self, channel: str | None) -> AttestationStore:
+        """Returns the store that holds the channel."""
         registry = self.registry(channel)
         if registry not in self._stores:
             repository = Reference.parse(f"{registry or self._embedded_registry()}/{self.variant}")
@@ -75,7 +78,7 @@ class RegistrySession:
         return f"{host}/{namespace.claim(root) if self._pushes else namespace.find(root)}"
 
     def find(self, name: str) -> Manifest | None:
-        """The image that a digest, a channel or a version tag stands for."""
+        """Returns the image that a digest, a channel or a version tag stands for, or None."""
         if ":" in name:
             return self._by_digest(name)
         found = self.store(name if name in self.config.channels else None).client.manifest(checked_tag(name))
@@ -96,6 +99,7 @@ class RegistrySession:
         return store.client.manifest(digests[0]) if digests else None
 
     def require(self, name: str) -> Manifest:
+        """Returns the image that `find` does, or raises BadInput."""
         if found := self.find(name):
             return found
         versions = [tag for tag in self.home.tags if not tag.startswith(("_", "sha256-"))]
@@ -113,17 +117,19 @@ class RegistrySession:
         return keys.read_keyring(self.repository.root / "pins" / "keys", self.config.keys)
 
     def keyring(self, channel: str | None) -> keys.Keyring:
-        """For judging on behalf of this channel, wherever the records lie."""
+        """Returns the keys by which this channel judges, wherever the records lie."""
         local = keys.local_signer() if self.config.registry is None else None
         if local is None:
             return self._repository_keys
-        worth: Trust = "trusted" if self.registry(channel) is None else "local"
-        return {local.id: keys.Key(keys.LOCAL_NAME, local.public, worth), **self._repository_keys}
+        trust: Trust = "trusted" if self.registry(channel) is None else "local"
+        return {local.id: keys.Key(keys.LOCAL_NAME, local.public, trust), **self._repository_keys}
 
     def can_sign(self, channel: str | None) -> bool:
+        """Returns whether this machine has a key for the channel's registry."""
         return self.registry(channel) is None or keys.configured_signer() is not None
 
     def require_key(self, channel: str | None) -> None:
+        """Raises BadInput unless this machine has a key for the channel's registry."""
         if not self.can_sign(channel):
             raise BadInput(
                 f"{keys.KEY_VARIABLE} is not set, and what goes to {self.registry(channel)} must be signed",
@@ -131,14 +137,15 @@ class RegistrySession:
             )
 
     def signer(self, channel: str | None) -> keys.Signer:
-        """For evidence, which a key that is not trusted yet may sign: it counts from the day that it is."""
+        """Returns the key that signs evidence. One that is not trusted yet may: it counts from the day that it is."""
         signer = self._signer(channel)
-        if doubt := self._doubt(signer, channel):
+        if (doubt := self._doubt(signer, channel)) and not self._has_warned:
+            self._has_warned = True
             console.warn(f"{doubt.message}, so the gate will not count it. To mend that: {doubt.remedy}")
         return signer
 
     def trusted_signer(self, channel: str | None) -> keys.Signer:
-        """For decisions, which would be void from the start under any other key."""
+        """Returns the key that signs decisions, or raises Refused, since they would be void under an untrusted one."""
         signer = self._signer(channel)
         if doubt := self._doubt(signer, channel):
             raise Refused(f"{keys.KEY_VARIABLE} is not a trusted key", [doubt])
@@ -150,9 +157,9 @@ class RegistrySession:
 
     def _doubt(self, signer: keys.Signer, channel: str | None) -> Reason | None:
         key = self.keyring(channel).get(signer.id)
-        standing = key.standing(now()) if key else "unknown"
-        if standing == "trusted":
+        trust = key.trust_at(now()) if key else "unknown"
+        if trust == "trusted":
             return None
-        code, words = DISTRUST[standing]
+        code, words = DISTRUST[trust]
         message = f"what this command writes {words.format(key=key.name if key else keys.KEY_VARIABLE)}"
         return Reason(code, None, message, f"put its public half in pins/keys/, or make a key: {keys.KEYGEN}")

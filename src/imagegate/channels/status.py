@@ -1,26 +1,19 @@
 """What is in each channel and what has been, from the registry alone."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import datetime
-from typing import Literal
 
 from imagegate.attest import reading
 from imagegate.attest.keys import Keyring
 from imagegate.attest.records import (
-    AcceptedRecord,
-    Attestation,
     Attestations,
-    ChannelMove,
-    Dismissal,
-    Rejection,
-    Trust,
-    Waiver,
     now,
     short,
     shown_time,
 )
 from imagegate.channels import moves
+from imagegate.channels.events import ChannelStatus, Event, State
 from imagegate.channels.images import stage_rules
 from imagegate.channels.images.pushed import read_in_channel
 from imagegate.channels.session import NothingPushed, RegistrySession
@@ -34,109 +27,9 @@ from imagegate.gate.reasons import (
 )
 from imagegate.gate.stage_status import StageStatus, stage_status
 
-State = Literal["empty", "released", "untrusted", "unfinished", "moved-by-hand"]
-
-
-@dataclass(frozen=True)
-class Event:
-    variant: str
-    action: Literal["promotion", "rollback", "rejection", "waiver", "dismissal"]
-    digest: str
-    at: datetime
-    by: str
-    key: str
-    standing: Trust
-    channel: str | None = None
-    tag: str | None = None
-    reason: str = ""
-    evidence: tuple[AcceptedRecord, ...] = ()
-    withdrawn: tuple[str, ...] = ()
-    # What the promoter asked for beyond the usual, as flags.
-    overrides: tuple[str, ...] = ()
-    stage: str | None = None
-    expires: datetime | None = None
-    dismissals: tuple[AcceptedRecord, ...] = ()
-    # The inputs, stages and policy files that differed from the promoter's commit.
-    uncommitted: tuple[str, ...] = ()
-    outside_git: bool = False
-
-    @classmethod
-    def of(cls, signed: Attestation[ChannelMove | Rejection | Waiver | Dismissal]) -> "Event":
-        value = signed.value
-        who = (value.digest, value.at, value.by, signed.key, signed.standing)
-        if isinstance(value, Rejection):
-            return cls(value.variant, "rejection", *who, reason=value.reason)
-        if isinstance(value, Waiver):
-            return cls(
-                value.variant, "waiver", *who, reason=value.reason, stage=value.stage, expires=value.expires
-            )
-        if isinstance(value, Dismissal):
-            return cls(value.variant, "dismissal", *who, reason=value.reason, stage=value.stage)
-        flags = {
-            "--allow-dirty": value.allowed_dirty,
-            "--reinstate": value.reinstated,
-            "--allow-older": value.allowed_older,
-            f"--policy-commit={value.policy_commit}": value.policy_commit,
-        }
-        return cls(
-            value.variant,
-            value.action,
-            *who,
-            channel=value.channel,
-            tag=value.version.tag,
-            reason=value.reason,
-            evidence=value.grounds,
-            withdrawn=value.withdrawn,
-            overrides=tuple(flag for flag, given in flags.items() if given),
-            dismissals=value.dismissals,
-            uncommitted=value.uncommitted,
-            outside_git=value.outside_git,
-        )
-
-    @property
-    def notes(self) -> str:
-        """All that sets it apart from a plain promotion."""
-        notes = [
-            "" if self.standing == "trusted" else f"NOT TRUSTED: {self.standing}",
-            f"withdrew {', '.join(map(short, self.withdrawn))}" if self.withdrawn else "",
-            f"{self.stage} until {shown_time(self.expires)}" if self.expires else self.stage,
-            *(f"{ground.stage} waived: {ground.waiver.reason}" for ground in self.evidence if ground.waiver),
-            *(f"{g.stage} dismissed: {g.dismissal.reason}" for g in self.dismissals if g.dismissal),
-            *self.overrides,
-            self.reason,
-            f"dirty: {', '.join(self.uncommitted)}" if self.uncommitted else "",
-            "outside git" if self.outside_git else "",
-        ]
-        return "; ".join(filter(None, notes))
-
-
-@dataclass(frozen=True)
-class ChannelStatus:
-    variant: str
-    channel: str
-    state: State = "empty"
-    reference: str | None = None
-    # Where the tag points, and where the newest record says that it should.
-    digest: str | None = None
-    recorded: str | None = None
-    tag: str | None = None
-    # The move that put this image there.
-    release: Event | None = None
-    stand_in: bool = False
-    diagnostic: tuple[str, ...] = ()
-    waivers: tuple[Event, ...] = ()
-    rejections: tuple[Event, ...] = ()
-    dismissals: tuple[Event, ...] = ()
-    # The stages that have a failure which nobody has answered for, as this channel's gate sees them.
-    failed: tuple[str, ...] = ()
-    # Whether it was pushed or promoted with uncommitted changes, or from a folder that is not in git.
-    dirty: bool = False
-    outside_git: bool = False
-    # All that deserves a look, in words.
-    warnings: list[str] = field(default_factory=list)
-
 
 def channel_status(session: RegistrySession, channel: str) -> ChannelStatus:
+    """Returns what the channel holds, who put it there, and what has been learnt of it since."""
     try:
         store = session.store(channel)
     except NothingPushed:
@@ -192,7 +85,7 @@ def _tag_warnings(variant: str, state: State, log: ChannelLog) -> Iterator[str]:
     yield from (f"{damaged.reference} cannot be read: {damaged.problem}" for damaged in log.damaged)
     if state == "untrusted":
         move = next(move for move in reversed(log.moves) if move.value.digest == log.tag and not move.trusted)
-        yield f"its {move.value.action} {DISTRUST[move.standing][1].format(key=move.key)}"
+        yield f"its {move.value.action} {DISTRUST[move.trust][1].format(key=move.key)}"
     elif state in ("unfinished", "moved-by-hand") and log.head:
         head = log.head.value
         recorded = f"the {head.action} to {head.version.tag or short(head.digest)} of {shown_time(head.at)}"
@@ -233,13 +126,13 @@ def _image_warnings(
         [*(build.uncommitted if build else ()), *(release.uncommitted if release else ())]
     ):
         yield f"released from a dirty tree, with uncommitted changes to {', '.join(files)}"
-    for ground in (*release.evidence, *release.dismissals) if release else ():
-        if ground.key_id in keyring and keyring[ground.key_id].worth == "revoked":
-            yield f"{ground.stage} rests on the revoked key '{ground.key}'"
+    for record in (*release.evidence, *release.dismissals) if release else ():
+        if record.key_id in keyring and keyring[record.key_id].trust == "revoked":
+            yield f"{record.stage} rests on the revoked key '{record.key}'"
 
 
-def history(session: RegistrySession, channels: Sequence[str]) -> list[Event]:
-    """The moves of these channels, and every rejection, waiver and dismissal. Newest first."""
+def read_history(session: RegistrySession, channels: Sequence[str]) -> list[Event]:
+    """Returns the moves of these channels, and every rejection, waiver and dismissal, newest first."""
     events: list[tuple[datetime, Event]] = []
     decisions: dict[str, Event] = {}
     for channel in (None, *channels):

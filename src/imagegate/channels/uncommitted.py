@@ -56,6 +56,7 @@ def current_commit(root: Path, uncommitted: Sequence[str]) -> Commit | None:
 
 
 def dirty_reason(files: Sequence[str]) -> Reason:
+    """Returns the reason for refusing a release that rests on these uncommitted files."""
     more = f", and {len(files) - _MOST_NAMED} more" if files[_MOST_NAMED:] else ""
     message = f"these differ from the commit: {', '.join(files[:_MOST_NAMED])}{more}"
     return Reason("dirty", None, message, "commit them, or add --allow-dirty, which the release then shows")

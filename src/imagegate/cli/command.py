@@ -22,6 +22,7 @@ Body = Callable[..., "Result | Fields"]
 
 VARIANT = "A folder of images/. Default: the only one, or cpu."
 ENABLE = "Switch on an overlay that is off by default. May be repeated."
+ALLOW_DIRTY = "Take uncommitted changes to inputs, stages or policy. The release records and shows them."
 
 _SHARED_HELP = {"json": "Print one JSON object on standard output.", "dry": "Change nothing."}
 
@@ -82,12 +83,12 @@ def command(
 
 
 def required(flag: str, value: str) -> str:
-    """The value of a flag that the command cannot do without."""
+    """Returns the value of a flag that the command cannot do without, or raises BadInput."""
     if not value:
         raise BadInput(f"--{flag} is missing", remedy=f"Add --{flag}=..., as the command's --help shows.")
     return value
 
 
 def listed(values: Sequence[str]) -> tuple[str, ...]:
-    """A repeated flag's values, each of which may be a list with commas."""
+    """Returns a repeated flag's values, each of which may be a list with commas."""
     return tuple(dict.fromkeys(item.strip() for value in values for item in value.split(",") if item.strip()))

@@ -11,6 +11,8 @@ from imagegate.gate.versions import why_older
 
 @dataclass(frozen=True)
 class ChannelLog:
+    """A channel's signed moves, and where its tag points."""
+
     # Oldest first, whatever their standing.
     moves: tuple[Attestation[ChannelMove], ...] = ()
     # Where the channel's tag points now.
@@ -21,7 +23,7 @@ class ChannelLog:
     def of(
         cls, moves: Iterable[Attestation[ChannelMove]], tag: str | None, damaged: Iterable[DamagedRecord] = ()
     ) -> "ChannelLog":
-        """Every reader comes to the same order, which is what lets two promoters agree."""
+        """Returns the log with its moves in the order that every reader comes to, which lets two promoters agree."""
         settled = sorted(moves, key=lambda move: move.record)
         return cls(tuple(sorted(settled, key=cmp_to_key(_compare))), tag, tuple(damaged))
 
@@ -32,7 +34,7 @@ class ChannelLog:
 
     @property
     def is_unfinished(self) -> bool:
-        """The newest move was recorded, and the tag is still where it was before."""
+        """Whether the newest move was recorded, and the tag is still where it was before."""
         return self.head is not None and self.head.value.previous == self.tag != self.head.value.digest
 
     def withdrawal(
@@ -55,7 +57,10 @@ class ChannelLog:
         return None
 
     def longest_stay(self, digest: str, now: datetime) -> timedelta | None:
-        """None if the gate never put it here. A stay counts only if the tag was still on it at its end."""
+        """Returns how long the digest stood in the channel in one stay, or None if the gate never put it there.
+
+        A stay counts only if the tag was still on it at its end.
+        """
         stays = []
         for move in (m.value for m in self.moves if m.trusted and m.value.digest == digest):
             later = (m.value for m in self.moves if m.from_known_key and m.value.sequence > move.sequence)
@@ -67,7 +72,7 @@ class ChannelLog:
         return max(stays, default=None)
 
     def releases(self) -> list[Attestation[ChannelMove]]:
-        """The promotions that a rollback can return to, oldest first, ending with the current one.
+        """Returns the promotions that a rollback can return to, oldest first, ending with the current one.
 
         Those that are not trusted stay in, so that a rollback stops at one and does not skip it in silence.
         """

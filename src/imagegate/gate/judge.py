@@ -1,4 +1,4 @@
-"""The gate: a pure function of a channel's terms, an image, what is signed about it, and the time.
+"""The gate: a pure function of a channel's policy, an image, what is signed about it, and the time.
 
 Invariants:
 
@@ -59,6 +59,7 @@ class Policy:
 
     @property
     def required(self) -> tuple[str, ...]:
+        """The stages that the channel requires."""
         return tuple(
             self.definitions if self.channel.requires == "all" else dict.fromkeys(self.channel.requires)
         )
@@ -100,33 +101,35 @@ class GateInput:
 
 @dataclass(frozen=True)
 class Verdict:
+    """The gate's answer. With no `reasons` the image may enter, on the records that were accepted."""
+
     reasons: tuple[Reason, ...]
-    grounds: tuple[AcceptedRecord, ...]
+    accepted: tuple[AcceptedRecord, ...]
     dismissals: tuple[AcceptedRecord, ...] = ()
     stages: tuple[StageStatus, ...] = ()
     # Whether a rollback or a rejection would have kept the image out, but for `reinstate`.
     reinstates: bool = False
 
 
-def judge(terms: Policy, case: GateInput, now: datetime) -> Verdict:
+def judge(policy: Policy, given: GateInput, now: datetime) -> Verdict:
     """Returns every reason for which the image may not enter the channel, and what was accepted for it."""
-    say = ReasonWriter(terms.variant, terms.channel_name, case.reference, case.digest)
-    rules = stage_rules(terms, case.labels, case.platforms, case.records)
-    stages = [stage_status(rule, case.records, now) for rule in rules]
-    required = {*terms.required} & {*terms.definitions}
+    say = ReasonWriter(policy.variant, policy.channel_name, given.reference, given.digest)
+    rules = stage_rules(policy, given.labels, given.platforms, given.records)
+    stages = [stage_status(rule, given.records, now) for rule in rules]
+    required = {*policy.required} & {*policy.definitions}
     relied_on = [s for s in stages if s.stage in required or (s.state == "waived" and _has_failed(s))]
-    bans = list(_bans(terms, case, say))
+    bans = list(_bans(policy, given, say))
     reasons = [
-        *_against_image(terms, case, say),
-        *([say.no_stages()] if terms.channel.requires == "all" and not terms.required else []),
-        *(say.stage_absent(stage) for stage in terms.required if stage not in required),
+        *_against_image(policy, given, say),
+        *([say.no_stages()] if policy.channel.requires == "all" and not policy.required else []),
+        *(say.stage_absent(stage) for stage in policy.required if stage not in required),
         *(
             say.stage(status, rule, now)
             for rule, status in zip(rules, stages, strict=True)
             if status.is_standing or (status.stage in required and status.state not in ("passed", "waived"))
         ),
-        *([] if case.reinstate else bans),
-        *_against_move(terms, case, now, say),
+        *([] if given.reinstate else bans),
+        *_against_move(policy, given, now, say),
     ]
     return Verdict(
         tuple(dict.fromkeys(reasons)),
@@ -138,7 +141,7 @@ def judge(terms: Policy, case: GateInput, now: datetime) -> Verdict:
 
 
 def stage_rules(
-    terms: Policy,
+    policy: Policy,
     labels: Sequence[BuildLabels],
     platforms: Mapping[str, tuple[str, ...]],
     records: Attestations,
@@ -146,21 +149,25 @@ def stage_rules(
     """Returns what counts in this channel for each stage that is defined or on record, the required ones first."""
     own = labels[0] if labels else BuildLabels()
     on_record = sorted(e.value.stage for e in records.evidence if e.from_known_key)
-    names = [*(name for name in terms.required if name in terms.definitions), *terms.definitions, *on_record]
+    names = [
+        *(name for name in policy.required if name in policy.definitions),
+        *policy.definitions,
+        *on_record,
+    ]
     rules = (
         StageRule(
             stage=stage,
-            definitions=terms.definitions.get(stage, ()),
-            upheld=terms.upheld.get(stage, ()),
+            definitions=policy.definitions.get(stage, ()),
+            upheld=policy.upheld.get(stage, ()),
             # An image of other pins is refused for that, once, and not again for each stage.
-            pins={terms.pins, *(each.pins for each in labels)},
+            pins={policy.pins, *(each.pins for each in labels)},
             own_pins=own.pins,
             own_inputs=own.inputs,
             platforms=platforms,
         )
         for stage in dict.fromkeys(names)
     )
-    return [in_channel(rule, terms.channel) for rule in rules]
+    return [in_channel(rule, policy.channel) for rule in rules]
 
 
 def in_channel(rule: StageRule, channel: Channel) -> StageRule:
@@ -177,7 +184,7 @@ def judge_rollback(
     now: datetime,
 ) -> Verdict:
     """Returns the failures that bar a return to this promotion: those that it did not know, and nobody answered."""
-    required = {ground.stage for ground in promotion.grounds}
+    required = {record.stage for record in promotion.accepted}
     rules = [replace(rule, waivers=True, known=_known_to(promotion, records)) for rule in rules]
     stages = [stage_status(rule, records, now) for rule in rules]
     reasons = (
@@ -199,6 +206,7 @@ def accepted_record(status: StageStatus) -> AcceptedRecord | None:
 
 
 def dismissals_of(stages: Sequence[StageStatus]) -> tuple[AcceptedRecord, ...]:
+    """Returns the dismissals that these stages rest on."""
     return tuple(AcceptedRecord.of(dismissal) for status in stages for dismissal in status.dismissals)
 
 
@@ -220,29 +228,29 @@ def _has_failed(status: StageStatus) -> bool:
     return status.evidence is not None and status.evidence.value.result == "failed"
 
 
-def _against_image(terms: Policy, case: GateInput, say: ReasonWriter) -> Iterator[Reason]:
-    yield from map(say.damaged, (*case.records.damaged, *case.log.damaged, *case.earlier_log.damaged))
-    yield from (say.rejected(rejection) for rejection in case.records.rejections if rejection.from_known_key)
-    if case.tag and case.tag_recorded_for and case.digest not in case.tag_recorded_for:
-        yield say.tag_moved(case.tag, case.tag_recorded_for[-1])
-    for labels in case.labels or (BuildLabels(),):
+def _against_image(policy: Policy, given: GateInput, say: ReasonWriter) -> Iterator[Reason]:
+    yield from map(say.damaged, (*given.records.damaged, *given.log.damaged, *given.earlier_log.damaged))
+    yield from (say.rejected(rejection) for rejection in given.records.rejections if rejection.from_known_key)
+    if given.tag and given.tag_recorded_for and given.digest not in given.tag_recorded_for:
+        yield say.tag_moved(given.tag, given.tag_recorded_for[-1])
+    for labels in given.labels or (BuildLabels(),):
         if labels.without:
             yield say.control(labels.without)
-        elif labels.variant and labels.variant != terms.variant:
+        elif labels.variant and labels.variant != policy.variant:
             yield say.other_variant(labels.variant)
-        elif labels.pins != terms.pins:
-            yield say.other_pins(labels, case.records.builds)
-        elif labels.inputs not in ("", terms.inputs):
-            yield say.other_inputs(case.records.builds)
-    wanted = terms.platforms or case.held_platforms
-    if lost := [platform for platform in wanted if platform not in case.platforms]:
-        yield say.platform_lost(lost, is_declared=bool(terms.platforms))
-    if not terms.channel.rehearsal:
-        own_pins = {terms.pins, *(labels.pins for labels in case.labels)}
+        elif labels.pins != policy.pins:
+            yield say.other_pins(labels, given.records.builds)
+        elif labels.inputs not in ("", policy.inputs):
+            yield say.other_inputs(given.records.builds)
+    wanted = policy.platforms or given.held_platforms
+    if lost := [platform for platform in wanted if platform not in given.platforms]:
+        yield say.platform_lost(lost, is_declared=bool(policy.platforms))
+    if not policy.channel.rehearsal:
+        own_pins = {policy.pins, *(labels.pins for labels in given.labels)}
         witnesses: list[BuildLabels | Evidence | Policy] = [
-            *case.labels,
-            *(e.value for e in case.records.evidence if e.from_known_key and e.value.pins in own_pins),
-            *([terms] if any(labels.pins == terms.pins for labels in case.labels) else []),
+            *given.labels,
+            *(e.value for e in given.records.evidence if e.from_known_key and e.value.pins in own_pins),
+            *([policy] if any(labels.pins == policy.pins for labels in given.labels) else []),
         ]
         if any(witness.stand_in for witness in witnesses):
             yield say.stand_in()
@@ -250,28 +258,36 @@ def _against_image(terms: Policy, case: GateInput, say: ReasonWriter) -> Iterato
             yield say.diagnostic(sorted(overlays))
 
 
-def _bans(terms: Policy, case: GateInput, say: ReasonWriter) -> Iterator[Reason]:
+def _bans(policy: Policy, given: GateInput, say: ReasonWriter) -> Iterator[Reason]:
     """What `--reinstate` sets aside."""
-    if rollback := case.log.withdrawal(case.digest, case.version, case.promotions):
+    if rollback := given.log.withdrawal(given.digest, given.version, given.promotions):
         yield say.withdrawn(rollback)
     # One that has been in this channel came before the rejection, or was reinstated.
-    if not any(promotion.channel == terms.channel_name for promotion in case.promotions):
-        for rejection in case.related_rejections:
+    if not any(promotion.channel == policy.channel_name for promotion in given.promotions):
+        for rejection in given.related_rejections:
             ban = rejection.value.ban
-            if rejection.from_known_key and ban and ban.reaches(case.version, case.promotions):
+            if rejection.from_known_key and ban and ban.reaches(given.version, given.promotions):
                 yield say.rejected_inputs(rejection)
 
 
-def _against_move(terms: Policy, case: GateInput, now: datetime, say: ReasonWriter) -> Iterator[Reason]:
-    head = case.log.head
-    is_newcomer = head is not None and head.value.digest != case.digest
-    if head and is_newcomer and not case.allow_older and (why := why_older(case.version, head.value.version)):
+def _against_move(policy: Policy, given: GateInput, now: datetime, say: ReasonWriter) -> Iterator[Reason]:
+    head = given.log.head
+    is_newcomer = head is not None and head.value.digest != given.digest
+    if (
+        head
+        and is_newcomer
+        and not given.allow_older
+        and (why := why_older(given.version, head.value.version))
+    ):
         yield say.older(why, head.value)
-    if earlier := terms.channel.after:
-        stay, soak = case.earlier_log.longest_stay(case.digest, now), parse_duration(terms.channel.soak or "")
-        if rollback := case.earlier_log.withdrawal(case.digest, case.version, case.promotions):
+    if earlier := policy.channel.after:
+        stay, soak = (
+            given.earlier_log.longest_stay(given.digest, now),
+            parse_duration(policy.channel.soak or ""),
+        )
+        if rollback := given.earlier_log.withdrawal(given.digest, given.version, given.promotions):
             yield say.withdrawn(rollback)
         elif stay is None:
             yield say.not_after(earlier)
         elif soak and stay < soak:
-            yield say.too_soon(earlier, stay, soak, is_there=case.earlier_log.tag == case.digest)
+            yield say.too_soon(earlier, stay, soak, is_there=given.earlier_log.tag == given.digest)

@@ -36,6 +36,7 @@ DISTRUST: dict[Trust, tuple[str, str]] = {
 
 
 def shown_duration(length: timedelta) -> str:
+    """Returns a duration in one unit, such as `36h`."""
     seconds = int(length.total_seconds())
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= 2 * size or seconds == size:
@@ -44,6 +45,7 @@ def shown_duration(length: timedelta) -> str:
 
 
 def failure_message(evidence: Evidence) -> str:
+    """Returns a failure's summary, with the measurements that were beyond their limits."""
     beyond = [str(m) for m in evidence.measurements if not m.within_limits]
     unquoted = [line for line in beyond if line not in evidence.summary][:_MOST_MEASUREMENTS]
     head = f"{evidence.stage} failed on {shown_time(evidence.finished)} ({evidence.device}):"
@@ -51,20 +53,24 @@ def failure_message(evidence: Evidence) -> str:
 
 
 def waiver_message(waiver: Waiver) -> str:
+    """Returns one line that says who waived what, until when, and why."""
     end = "until" if waiver.expires > now() else "and the waiver expired on"
     return f"{waiver.stage} was waived by {waiver.by} {end} {shown_time(waiver.expires)}: {waiver.reason}"
 
 
 def failure_line(evidence: Evidence) -> str:
+    """Returns one line that says when a stage failed, and why."""
     first_line = evidence.summary.partition("\n")[0]
     return f"{evidence.stage} failed on {shown_time(evidence.finished)}: {first_line}"
 
 
 def superseded_message(evidence: Evidence) -> str:
+    """Returns the same for a failure of a check that has changed since."""
     return f"{failure_line(evidence)} (the check has changed since)"
 
 
 def dismissal_message(dismissal: Dismissal) -> str:
+    """Returns one line that says who dismissed what, and why."""
     what = "a failure" if len(dismissal.failures) == 1 else f"{len(dismissal.failures)} failures"
     return f"{what} of {dismissal.stage} dismissed by {dismissal.by} on {shown_time(dismissal.at)}: {dismissal.reason}"
 
@@ -88,6 +94,8 @@ def failure_reason(status: StageStatus, flags: str) -> Reason:
 
 @dataclass(frozen=True)
 class ReasonWriter:
+    """Writes the reasons for refusing one image in one channel. Each method returns the reason of its name."""
+
     variant: str
     channel: str
     # The image in the registry where it is verified, by digest.
@@ -235,7 +243,7 @@ class ReasonWriter:
                     verify,
                 )
             case "untrusted":
-                code, words = DISTRUST[signed.standing]
+                code, words = DISTRUST[signed.trust]
                 message = f"{stage}: the evidence {words.format(key=signed.key)}"
                 return code, message, f"with a trusted IMAGEGATE_KEY: {verify}"
             case "key-not-accepted":
@@ -266,7 +274,7 @@ class ReasonWriter:
         )
         return Reason("failed", evidence.stage, failure_message(evidence), remedy)
 
-    def untrusted_ground(self, what: str, stage: str | None, standing: Trust, key: str) -> Reason:
-        code, words = DISTRUST[standing]
+    def untrusted_record(self, what: str, stage: str | None, trust: Trust, key: str) -> Reason:
+        code, words = DISTRUST[trust]
         remedy = f"take it through the gate again: {self._promote(self.channel)} --allow-older"
         return Reason(code, stage, f"{what} {words.format(key=key)}", remedy)

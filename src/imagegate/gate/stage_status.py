@@ -63,6 +63,8 @@ class StageRule:
 
 @dataclass(frozen=True, kw_only=True)
 class StageStatus:
+    """Where one stage stands for one image, and the records that put it there."""
+
     stage: str
     state: State
     # The result that decided, or the one that came nearest.
@@ -106,8 +108,8 @@ def stage_status(rule: StageRule, records: Attestations, now: datetime) -> Stage
     )
 
     conclusive = [e for e in unanswered if _is_conclusive(e)]
-    if standing := [e for e in conclusive if not (running and _covers(running, e.value, results))]:
-        return replace(status, state="failed", evidence=_newest(standing), is_standing=True)
+    if trust := [e for e in conclusive if not (running and _covers(running, e.value, results))]:
+        return replace(status, state="failed", evidence=_newest(trust), is_standing=True)
     if conclusive:
         return replace(status, state="waived", evidence=_newest(conclusive))
     by_platform = [
@@ -174,9 +176,7 @@ def _by_passes(
     ]
     if blocking:
         newest = _newest(blocking)
-        return replace(
-            status, state="untrusted" if newest.standing == "altered" else "failed", evidence=newest
-        )
+        return replace(status, state="untrusted" if newest.trust == "altered" else "failed", evidence=newest)
     if status.dismissals and not rule.waivers:
         passes = [e for e in passes if all(_follows_dismissal(e.value, d.value) for d in status.dismissals)]
     if passes:
@@ -212,12 +212,12 @@ def _is_failure(result: Attestation[Evidence], rule: StageRule) -> bool:
     pairs = ((evidence.pins, rule.own_pins), (evidence.inputs, rule.own_inputs))
     is_judged_by_own_inputs = all(used == own for used, own in pairs if used and own)
     # What was altered may have been a failure.
-    is_bad_news = result.standing == "altered" or (result.from_known_key and evidence.result == "failed")
+    is_bad_news = result.trust == "altered" or (result.from_known_key and evidence.result == "failed")
     return is_bad_news and is_judged_by_own_inputs
 
 
 def _is_conclusive(failure: Attestation[Evidence]) -> bool:
-    return bool(failure.value.conclusive) and failure.standing != "altered"
+    return bool(failure.value.conclusive) and failure.trust != "altered"
 
 
 def _is_upheld(evidence: Evidence, rule: StageRule) -> bool:

@@ -14,6 +14,8 @@ _TICKS = {-4: "1/10,000", -2: "1/100", 0: "limit"}
 
 @dataclass(frozen=True)
 class Mark:
+    """One measurement on a chart."""
+
     measurement: Measurement
     position: float
     limits: tuple[float, ...] = ()
@@ -38,6 +40,7 @@ ERROR_TICKS = {words: _error_position(power) for power, words in _TICKS.items()}
 
 
 def charts(stages: Sequence[StageResult]) -> Charts:
+    """Returns the stages' measurements, sorted into charts of errors, of benchmarks, and of the rest."""
     found = Charts({}, {}, {})
     for stage in stages:
         timed = [m for m in stage.measurements if m.unit and not isinstance(m.value, str) and m.value >= 0]

@@ -1,21 +1,18 @@
-"""What would change if one release took another's place. Reads records and configs, and never a layer."""
+"""What would change if one release took another's place, from their records and configs."""
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from imagegate.attest.records import Build, Patch, now
-from imagegate.channels.images.release_record import read_release_record
-from imagegate.channels.session import RegistrySession
+from imagegate.attest.records import Build, Patch
 from imagegate.config.pins import Pins
-from imagegate.errors import BadInput
 from imagegate.image.labels import PREFIX
 from imagegate.registry.images import PlatformImage
 from imagegate.report import hunks
 from imagegate.report.changes import Change, changes
 from imagegate.report.recorded import base_title, recorded_packages, recorded_pins
-from imagegate.report.stage_results import StageResult, stage_results
+from imagegate.report.stage_results import StageResult
 from imagegate.verify.contents.sizes import Addition
 from imagegate.verify.evidence import Measurement
 
@@ -25,6 +22,8 @@ NOISE = 0.10
 
 @dataclass(frozen=True)
 class Release:
+    """One side of a comparison."""
+
     name: str
     digest: str
     images: Sequence[PlatformImage]
@@ -36,6 +35,8 @@ class Release:
 
 @dataclass(frozen=True)
 class FileChange:
+    """A file that the two releases patch differently."""
+
     path: str
     # patched    only the newer release patches it      edited   the patch does something else
     # unpatched  only the older one does                rebased  the same edit, of a file that the base changed
@@ -47,6 +48,8 @@ class FileChange:
 
 @dataclass(frozen=True)
 class MeasurementChange:
+    """A measurement that has moved. None is a release that lacks it."""
+
     stage: str
     name: str
     before: Measurement | None
@@ -80,24 +83,8 @@ class Comparison:
     measurements: tuple[MeasurementChange, ...]
 
 
-def read_release(session: RegistrySession, name: str) -> Release:
-    """`name` is a version tag, a channel or a digest."""
-    dossier = read_release_record(session, name)
-    image, rules = dossier.image, dossier.rules
-    if not image.images:
-        raise BadInput(
-            f"{dossier.reference.repository} has no image under {name}",
-            remedy="Name a version tag or a channel.",
-        )
-    # Each release is shown by the checks that it ran, whatever has become of them.
-    ran = {e.value.stage for e in rules.records.evidence}
-    accepted = {e.record for e in rules.records.evidence}
-    shown = [rule for rule in rules.stages if rule.stage in ran]
-    stages = stage_results(shown, rules.records, session.config.channels.values(), accepted, now())
-    return Release(name, image.digest, image.images, image.records.build, stages, dossier.source_caution)
-
-
 def compare(old: Release, new: Release) -> Comparison:
+    """Returns all that differs between the two releases."""
     was, will = _one_platform(old, new)
     old_pins, new_pins = recorded_pins(old.build), recorded_pins(new.build)
     old_packages, new_packages = recorded_packages(old.build), recorded_packages(new.build)
@@ -164,6 +151,7 @@ def _states(release: Release) -> dict[str, str]:
 
 
 def file_changes(before: Sequence[Patch], after: Sequence[Patch]) -> Iterator[FileChange]:
+    """Yields the files whose patches differ, by path."""
     olds, news = ({patch.path: patch for patch in patches} for patches in (before, after))
     for path in sorted({*olds, *news}):
         old, new = olds.get(path), news.get(path)
@@ -196,7 +184,7 @@ def _hunks(patch: Patch) -> str:
 def measurement_changes(
     before: Sequence[StageResult], after: Sequence[StageResult]
 ) -> Iterator[MeasurementChange]:
-    """Of stages that ran on both. One that did not is a change of that stage, and not of each number."""
+    """Yields the measurements that moved, in the stages that ran on both releases."""
     earlier = {stage.name: _by_name(stage) for stage in before if _ran(stage)}
     for stage in (stage for stage in after if stage.name in earlier and _ran(stage)):
         olds, news = earlier[stage.name], _by_name(stage)

@@ -20,6 +20,7 @@ _FILE_WORDS = {
 
 
 def print_comparison(variant: str, old: Release, new: Release, found: Comparison) -> None:
+    """Prints what differs, and names what is the same and what could not be compared."""
     console.say(f"{variant}: from {_title(old)} to {_title(new)}", "bold")
     for release in (old, new):
         notes = [release.source_caution, *(stage.note for stage in release.stages if stage.is_excused)]

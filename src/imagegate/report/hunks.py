@@ -13,6 +13,8 @@ _UNSEEN = "..."
 
 @dataclass(frozen=True)
 class Line:
+    """One line of a hunk, with its numbers in the old file and the new."""
+
     # "@" opens a hunk; else "+", "-" or " ".
     sign: str
     text: str
@@ -22,7 +24,7 @@ class Line:
 
 
 def read_lines(diff: str) -> list[Line]:
-    """Of one file's unified diff, without its heading."""
+    """Returns the lines of one file's unified diff, without its heading."""
     lines: list[Line] = []
     old = new = 0
     for text in diff.split("\n"):
@@ -37,12 +39,12 @@ def read_lines(diff: str) -> list[Line]:
 
 
 def edited_lines(diff: str) -> list[tuple[str, str]]:
-    """What a patch does, wherever in the file it does it."""
+    """Returns the lines that a patch adds and removes, wherever in the file it does so."""
     return [(line.sign, line.text) for line in read_lines(diff) if line.sign in "+-"]
 
 
 def with_changed_parts(lines: Sequence[Line]) -> Iterator[tuple[Line, slice]]:
-    """Each line, and the part of it that differs from the line that it replaces, or that replaces it."""
+    """Returns each line, with the part of it that differs from the line that it replaces, or that replaces it."""
     runs = [list(run) for _, run in groupby(lines, key=lambda line: line.sign)]
     for number, run in enumerate(runs):
         neighbour = {"-": runs[number + 1 : number + 2], "+": runs[max(number - 1, 0) : number]}
@@ -66,7 +68,7 @@ def _shared_start(one: Sequence[str], other: Sequence[str]) -> int:
 
 
 def between(one: str, other: str) -> str:
-    """Two whole patches of the same original, as the diff from one's result to the other's.
+    """Returns the diff from one patch's result to another's, for two whole patches of the same original.
 
     The original is not at hand, but every line in which the results differ is in one of the patches.
     """

@@ -18,6 +18,7 @@ _ELEMENTS: dict[State, str] = {
 
 
 def render_junit(overview: Overview) -> str:
+    """Returns the report as JUnit XML."""
     outcomes = [_ELEMENTS.get(stage.state) for stage in overview.stages]
     totals = {
         "tests": str(len(outcomes)),

@@ -16,6 +16,7 @@ _SPECIAL = re.compile(r"[\\`*_{}\[\]<>|~&#$@!%]|:(?=//|[\w+-]+:)|(?<=www)\.", re
 
 
 def render_markdown(overview: Overview) -> str:
+    """Returns the report as Markdown."""
     return "\n\n".join(filter(None, _blocks(overview))) + "\n"
 
 

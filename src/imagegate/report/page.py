@@ -20,11 +20,14 @@ _MOST_LINES_OPEN = 60
 
 @dataclass(frozen=True)
 class ShownDiff:
+    """One patch as the page shows it."""
+
     patch: Patch
     lines: list[hunks.Line]
     is_open: bool
 
     def count(self, sign: str) -> int:
+        """Returns how many lines have this sign."""
         return sum(line.sign == sign for line in self.lines)
 
 
@@ -44,6 +47,7 @@ def _template() -> jinja2.Template:
 
 
 def render_page(overview: Overview) -> str:
+    """Returns the report as one HTML page."""
     return _template().render(
         overview=overview,
         charts=charts.charts(overview.stages),

@@ -11,7 +11,7 @@ _METADATA = re.compile(r"(?:.*/)?([^/]+)-([^/-]+)\.dist-info/METADATA")
 
 
 def recorded_pins(build: Build | None) -> Pins | None:
-    """None also for pins of a format that this release of imagegate cannot read."""
+    """Returns the pins that a push recorded, or None if there are none that this imagegate can read."""
     try:
         return msgspec.convert(build.pins, Pins) if build else None
     except msgspec.ValidationError:
@@ -19,7 +19,7 @@ def recorded_pins(build: Build | None) -> Pins | None:
 
 
 def recorded_packages(build: Build | None) -> dict[str, str] | None:
-    """The base's, and those that overlays brought or took away."""
+    """Returns the image's packages: the base's, with those that overlays brought or took away."""
     if build is None or build.base is None:
         return None
     packages = dict(build.base.packages)
@@ -38,7 +38,7 @@ def _project(name: str) -> str:
 
 
 def base_title(pin: BasePin) -> str:
-    """With what tells two states of one tag or recipe apart."""
+    """Returns a base's name, with what tells two states of one tag or recipe apart."""
     mark = (pin.digest or pin.id or pin.hash or "").removeprefix("sha256:")[:12]
     name = f"recipe {pin.recipe}" if pin.recipe else str(pin.reference).partition("@")[0]
     return f"{name} ({mark}{', local' * bool(pin.id)}{', stand-in' * pin.stand_in})"

@@ -19,6 +19,8 @@ State = Literal["passed", "failed", "not-run", "waived", "stale", "untrusted"]
 
 @dataclass(frozen=True)
 class StageResult:
+    """One stage as a report shows it."""
+
     name: str
     state: State
     summary: str
@@ -32,10 +34,12 @@ class StageResult:
 
     @property
     def measurements(self) -> tuple[Measurement, ...]:
+        """Those of the result that counts."""
         return self.evidence.measurements if self.evidence else ()
 
     @property
     def log(self) -> str:
+        """The log of the result that counts."""
         return self.evidence.log if self.evidence else ""
 
 
@@ -82,10 +86,10 @@ def _result(status: StageStatus, accepted: Collection[str], notes: Sequence[str]
     note = "; ".join(notes)
     if signed is None:
         return StageResult(status.stage, state, "there is no result for this image", note)
-    if signed.standing == "altered" or not (
+    if signed.trust == "altered" or not (
         signed.trusted or (signed.from_known_key and signed.value.result == "failed")
     ):
-        words = DISTRUST[signed.standing][1].format(key=signed.key)
+        words = DISTRUST[signed.trust][1].format(key=signed.key)
         return StageResult(status.stage, state, f"the evidence {words}", note, key=signed.key)
     return StageResult(status.stage, state, signed.value.summary, note, signed.value, signed.key)
 

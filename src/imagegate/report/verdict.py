@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from imagegate.attest.records import shown_time
-from imagegate.channels.status import ChannelStatus, Event
+from imagegate.channels.events import ChannelStatus, Event
 from imagegate.errors import Reason
 from imagegate.report.stage_results import StageResult, State
 
@@ -38,6 +38,8 @@ _COUNTED: dict[State, str] = {
 
 @dataclass(frozen=True)
 class ChannelView:
+    """Where one image stands with one channel."""
+
     status: ChannelStatus
     place: Place
     # Why the gate would refuse this image today.
@@ -45,11 +47,14 @@ class ChannelView:
 
     @property
     def name(self) -> str:
+        """The channel's name."""
         return self.status.channel
 
 
 @dataclass(frozen=True)
 class Headline:
+    """The first line of a report."""
+
     code: Code
     tone: Tone
     headline: str
@@ -59,7 +64,7 @@ class Headline:
 def channel_view(
     status: ChannelStatus, digest: str, history: Sequence[Event], reasons: Sequence[Reason] | None
 ) -> ChannelView:
-    """`history` is newest first. `reasons` is None if the gate could not be asked."""
+    """Returns where the digest stands. `history` is newest first, and `reasons` is None if the gate was not asked."""
     moves = (e for e in history if e.channel == status.channel and e.standing == "trusted")
     last = next((e for e in moves if digest in (e.digest, *e.withdrawn)), None)
     place: Place
@@ -75,6 +80,7 @@ def channel_view(
 
 
 def local_verdict(stages: Sequence[StageResult]) -> Headline:
+    """Returns the headline for an image that is not pushed."""
     if failure := _failure(stages, ""):
         return failure
     is_whole = bool(stages) and all(stage.state == "passed" for stage in stages)
@@ -85,7 +91,7 @@ def local_verdict(stages: Sequence[StageResult]) -> Headline:
 def pushed_verdict(
     stages: Sequence[StageResult], channels: Sequence[ChannelView], rejections: Sequence[Event]
 ) -> Headline:
-    """The worst news comes first."""
+    """Returns the headline for a pushed image, which is the worst news about it."""
 
     def named(*places: Place) -> str:
         return _joined([channel.name for channel in channels if channel.place in places])
@@ -133,6 +139,7 @@ def _failure(stages: Sequence[StageResult], still: str) -> Headline | None:
 
 
 def tally(stages: Sequence[StageResult]) -> str:
+    """Returns a sentence that counts the stages by their states."""
     counts = Counter(stage.state for stage in stages)
     if not stages:
         return "It has no stages."

@@ -21,6 +21,7 @@ PLACES: dict[Place, str] = {
 
 
 def number(value: float | str) -> str:
+    """Returns a value with three significant digits."""
     if isinstance(value, str):
         return value
     if 999.5 <= abs(value) < 1e9:
@@ -30,10 +31,12 @@ def number(value: float | str) -> str:
 
 
 def amount(measurement: Measurement) -> str:
+    """Returns a measurement's value with its unit."""
     return f"{number(measurement.value)} {measurement.unit}".strip()
 
 
 def limits(measurement: Measurement) -> str:
+    """Returns a measurement's limits, or "" if it has none."""
     least, most = measurement.min, measurement.max
     if least is not None and least == most:
         return f"= {number(least)}"
@@ -41,11 +44,13 @@ def limits(measurement: Measurement) -> str:
 
 
 def duration(seconds: float) -> str:
+    """Returns a stage's time in minutes and seconds."""
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest} s" if minutes else f"{seconds:.1f} s"
 
 
 def facts(overview: Overview) -> Iterator[tuple[str, str]]:
+    """Yields the names and values that head a report."""
     if overview.pins:
         yield "Base", base_title(overview.pins.base)
     if commit := overview.commit:
@@ -57,6 +62,7 @@ def facts(overview: Overview) -> Iterator[tuple[str, str]]:
 
 
 def holding(channel: ChannelView) -> str:
+    """Returns what a channel holds, and since when."""
     status = channel.status
     if status.digest is None:
         return "empty"

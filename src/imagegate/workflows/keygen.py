@@ -1,6 +1,8 @@
 """Making a key: its public half for the repository, its private half for anywhere but git."""
 
+import os
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 from imagegate import console
@@ -9,10 +11,23 @@ from imagegate.config.reading.text import shown
 from imagegate.config.repository import Repository
 from imagegate.errors import BadInput
 from imagegate.host import git
+from imagegate.workflows.results import Result, terminal_only
 
 
-def make_key(repository: Repository, name: str, private: Path, dry: bool) -> Path:
-    """The path of the public half."""
+@dataclass(frozen=True)
+class KeyPair(Result):
+    """The result of `keygen`: the files of the two halves."""
+
+    name: str
+    public: Path
+    private: Path
+    shown_public: str = terminal_only()
+
+
+def make_key(name: str, out: str, dry: bool) -> KeyPair:
+    """Writes a new key's public half into pins/keys/, and its private half to `out`."""
+    # A shell leaves the ~ of --out=~/... as it is.
+    repository, private = Repository.find(), Path(os.path.expanduser(out)).absolute()
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name) or name == keys.LOCAL_NAME:
         raise BadInput(
             f"{name!r} cannot be a key's name",
@@ -43,4 +58,4 @@ def make_key(repository: Repository, name: str, private: Path, dry: bool) -> Pat
         except BaseException:
             private.unlink()
             raise
-    return public
+    return KeyPair(name, public, private, shown(public))

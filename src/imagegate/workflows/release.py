@@ -1,96 +1,177 @@
-"""`release` for one variant: build, verify, push, and each channel on the road."""
+"""`push` and `release`: from the working tree to the registry, and through the gate."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from imagegate.attest.keys import Signer
+from msgspec import UNSET, UnsetType
+
 from imagegate.attest.records import now
-from imagegate.channels import push, uncommitted
+from imagegate.channels import uncommitted
+from imagegate.channels.events import MoveOutcome
 from imagegate.channels.images import attaching, local
-from imagegate.channels.promotion import Promotion, PromotionRequest, assess, promote
+from imagegate.channels.promotion import Overrides, PromotionRequest, assess, promote
+from imagegate.channels.push import checked_version_tag, push_image
 from imagegate.channels.session import RegistrySession
 from imagegate.engine.connect import connect
-from imagegate.errors import Reason, Refused
-from imagegate.gate import judge
+from imagegate.errors import BadInput, ImagegateError, Refused
 from imagegate.gate.reasons import failure_reason
-from imagegate.gate.stage_status import ids_by_stage, is_worth_reusing
 from imagegate.image.build.image import BuiltImage, build_image
 from imagegate.image.variant import Variant
-from imagegate.verify import runner
+from imagegate.verify.runner import ImageToVerify
+from imagegate.workflows import side_by_side
+from imagegate.workflows.opening import open_variant
+from imagegate.workflows.results import Result, terminal_only
+from imagegate.workflows.verify import Verified, run_stages
 
 
 @dataclass(frozen=True)
-class Checked:
-    """An image that has been built and verified, and the channels that it is to go through."""
+class Planned(Result):
+    """What `push` or `release` would do. The image's digest cannot be known without building it."""
 
-    session: RegistrySession
-    signer: Signer
-    built: BuiltImage
-    stages: Sequence[runner.StageRun]
-    road: Sequence[str]
-    allow_dirty: bool
-    # The failures, of this run or an earlier one, that nobody has answered for.
-    failures: Sequence[Reason]
+    variant: str
+    tag: str | None
+    to: Sequence[str]
+    registry: str | None = terminal_only()
+    dry: bool = True
 
 
-def build_and_verify(variant: Variant, road: Sequence[str], force: bool, allow_dirty: bool) -> Checked:
+@dataclass(frozen=True)
+class Released(Verified):
+    """The result of `push` and of `release`, as far as it came: the steps before a refusal stand."""
+
+    digest: str | UnsetType = UNSET
+    tag: str | UnsetType = UNSET
+    reference: str | UnsetType = UNSET
+    changed: bool | UnsetType = UNSET
+    channels: dict[str, str] | UnsetType = UNSET
+    is_new_push: bool = terminal_only(default=False)
+    moves: Sequence[MoveOutcome] = terminal_only(default=())
+    # The stages that this machine has no result for, and the command that runs them.
+    unverified: Sequence[str] = terminal_only(default=())
+    flags: str = terminal_only(default="")
+
+
+def push(name: str, tag: str, enabled: Collection[str], allow_dirty: bool, dry: bool) -> Planned | Released:
+    """Builds the image if need be, and pushes it with this machine's results."""
+    variant = open_variant(name, enabled)
+    session, plan = _plan(variant, tag, (), allow_dirty)
+    if dry:
+        return plan
+    built = _build(session, variant)
+    return _pushed(session, built, tag, Released(variant.name))
+
+
+def release(
+    names: Sequence[str],
+    every: bool,
+    tag: str,
+    to: str,
+    enabled: Sequence[str],
+    force: bool,
+    allow_dirty: bool,
+    dry: bool,
+) -> Planned | Released | side_by_side.ReleasedSeveral:
+    """Builds, verifies and pushes the image, and promotes it through each channel up to `to`."""
+    if every and names:
+        raise BadInput("--all and --variant were both given", remedy="Keep one of the two.")
+    if every or len(names) > 1:
+        flags = {
+            f"--tag={tag}": tag,
+            f"--to={to}": to,
+            "--force": force,
+            "--allow-dirty": allow_dirty,
+            "--dry": dry,
+        }
+        return side_by_side.release_several(names, to, enabled, [flag for flag in flags if flags[flag]])
+    variant = open_variant("".join(names), enabled)
+    channels = variant.repository.config().promotion_path(to) if to else []
+    session, plan = _plan(variant, tag, channels, allow_dirty)
+    if dry:
+        return plan
+    built = _build(session, variant)
+    result = _verified(session, built, channels, force)
+    if result.error:
+        return result
+    try:
+        result = replace(_pushed(session, built, tag, result), channels={}, unverified=())
+        for channel in channels:
+            result = _promoted(
+                session, variant, result, channel, Overrides(allow_dirty=allow_dirty), not tag, to
+            )
+    except ImagegateError as error:
+        return replace(result, error=error)
+    return result
+
+
+def _plan(
+    variant: Variant, tag: str, channels: Sequence[str], allow_dirty: bool
+) -> tuple[RegistrySession, Planned]:
+    """Raises for whatever would stop the command after its slow part, and can be known before."""
     session = RegistrySession(variant.repository, variant.name, pushes=True)
-    # Before the slow part, so that a missing key or a registry that is down is known at once.
-    for channel in road:
+    if tag:
+        checked_version_tag(session, tag)
+    for channel in (None, *channels):
         session.require_key(channel)
-    signer = session.signer(None)
-    session.home.client.ping()
+    if not allow_dirty and any(map(session.registry, (None, *channels))):
+        uncommitted.refuse_uncommitted(variant)
+    return session, Planned(variant.name, tag or None, channels, session.registry(None))
 
-    engine = connect(variant.config.runs_on)
-    built = build_image(variant, engine)
-    before = local.read_local(session, built)
-    rules = [
-        *before.rules,
-        *(judge.in_channel(r, session.config.channel(c)) for c in road for r in before.rules),
-    ]
-    candidate = replace(runner.ImageToVerify.of(built), follows=ids_by_stage(before.records))
-    stages = (
-        runner.verify(
-            variant, engine, candidate, (), force, lambda e: is_worth_reusing(e, rules, before.records, now())
-        )
-        if variant.stages
-        else []
-    )
-    after = local.known_here(built, before.pushed)
+
+def _build(session: RegistrySession, variant: Variant) -> BuiltImage:
+    session.signer(None)
+    session.home.client.ping()
+    return build_image(variant, connect(variant.config.runs_on))
+
+
+def _verified(session: RegistrySession, built: BuiltImage, channels: Sequence[str], force: bool) -> Released:
+    """With an error for each failure, of this run or an earlier one, that nobody has answered for."""
+    variant, before = built.variant, local.read_local(session, built)
+    policies = [session.config.channel(name) for name in channels]
+    image = ImageToVerify.of(built)
+    runs = run_stages(variant, built.engine, image, (), force, before, policies) if variant.stages else []
+    result, after = Released.of(variant.name, runs), local.known_here(built, before.pushed)
     failures = [failure_reason(status, variant.flags) for status in after.stages if status.state == "failed"]
     if failures and after.pushed:
         # So that a failure reaches an image which passed before, and was pushed then.
-        drafts = attaching.new_drafts(session.home, after.pushed.digest, after.attachments, signer)
-        attaching.publish(session, after.pushed.manifest, drafts, signer)
-    return Checked(session, signer, built, stages, road, allow_dirty, failures)
+        attaching.attach(session, after.pushed.manifest, after.attachments, session.signer(None))
+    problem = f"{len(failures)} of {len(runs)} stages failed"
+    return replace(result, error=Refused(problem, failures)) if failures else result
 
 
-def publish(checked: Checked, tag: str | None) -> Iterator[push.Pushed | Promotion]:
-    """Each step as it is done, since those before a refusal stand."""
-    session, variant = checked.session, checked.built.variant
-    pushed = push.push(session, checked.built, tag, checked.signer)
-    yield pushed
-    commit = (
-        None
-        if tag
-        else uncommitted.current_commit(session.repository.root, uncommitted.uncommitted_files(variant))
+def _pushed(session: RegistrySession, built: BuiltImage, tag: str, result: Released) -> Released:
+    pushed = push_image(session, built, tag or None)
+    return replace(
+        result,
+        digest=pushed.digest,
+        tag=pushed.tag,
+        reference=str(pushed.reference),
+        changed=pushed.changed,
+        is_new_push=pushed.changed,
+        unverified=[stage.name for stage in built.variant.stages if stage.name not in pushed.stages],
+        flags=built.variant.flags,
     )
-    for channel in checked.road:
-        request = PromotionRequest(
-            pushed.tag, channel, allow_dirty=checked.allow_dirty, as_of=commit, is_present=not tag
-        )
-        try:
-            yield promote(session, request, variant=variant)
-        except Refused as refusal:
-            if channel == checked.road[-1] or not _has_moved_on(session, request, refusal, variant):
-                raise
 
 
-def _has_moved_on(
-    session: RegistrySession, request: PromotionRequest, refusal: Refused, variant: Variant
-) -> bool:
-    """Whether the image has been through this channel, which now holds a newer one."""
-    if [reason.code for reason in refusal.reasons] != ["older"]:
-        return False
-    case = assess(session, request, variant).case
-    return case.log.longest_stay(case.digest, now()) is not None
+def _promoted(
+    session: RegistrySession,
+    variant: Variant,
+    result: Released,
+    channel: str,
+    overrides: Overrides,
+    is_present: bool,
+    last: str,
+) -> Released:
+    request = PromotionRequest(str(result.tag), channel, overrides, is_present)
+    try:
+        outcome = promote(session, request, variant=variant)
+    except Refused as refusal:
+        # A channel on the way may hold a newer image by now, which is no matter if this one has been through it.
+        if channel == last or [reason.code for reason in refusal.reasons] != ["older"]:
+            raise
+        given = assess(session, request, variant).given
+        if given.log.longest_stay(given.digest, now()) is None:
+            raise
+        return result
+    moves = [*result.moves, outcome]
+    channels = {each.move.channel: str(each.reference) for each in moves}
+    return replace(result, moves=moves, channels=channels, changed=result.changed or outcome.state == "moved")

@@ -23,5 +23,6 @@ class Result:
     error: ImagegateError | None = field(default=None, metadata={_NOT_IN_JSON: True})
 
     def json_fields(self) -> dict[str, object]:
+        """Returns the fields of the JSON object."""
         values = ((f.name, getattr(self, f.name)) for f in fields(self) if _NOT_IN_JSON not in f.metadata)
         return {name.removesuffix("_"): value for name, value in values if value is not UNSET}

@@ -1,30 +1,151 @@
-"""Verifying an image that was built elsewhere: a registry's, which gets the evidence, or a local one."""
+"""`verify`: running the stages on the working tree's image, or on one that was built elsewhere."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from msgspec import UNSET, UnsetType
 
 from imagegate import console
-from imagegate.attest.records import Attestations, now
-from imagegate.channels import policy
-from imagegate.channels.images import unsigned
+from imagegate.attest.records import now
+from imagegate.channels.images import local as local_image
 from imagegate.channels.images.lookup import attach_evidence, find_registry_image
+from imagegate.config.channels import Channel
 from imagegate.engine.client import Engine, Image
-from imagegate.errors import BadInput
+from imagegate.engine.connect import connect
+from imagegate.errors import BadInput, ImagegateError, Reason, Refused, Unavailable
 from imagegate.gate import judge
+from imagegate.gate.reasons import failure_reason
 from imagegate.gate.stage_status import ids_by_stage, is_worth_reusing
 from imagegate.image.build.controls import build_controls
-from imagegate.image.build.image import announce
+from imagegate.image.build.image import announce, build_image
 from imagegate.image.inputs import inputs_as_pushed, is_built_from
 from imagegate.image.labels import BuildLabels
 from imagegate.image.variant import Variant
 from imagegate.reference import Reference
 from imagegate.registry.credentials import engine_auth
 from imagegate.verify import runner
+from imagegate.verify.definition import definitions
+from imagegate.verify.evidence import Evidence, Measurement
+from imagegate.workflows.opening import open_variant
+from imagegate.workflows.results import Result, terminal_only
+
+V = TypeVar("V", bound="Verified")
 
 
-def verify_existing(
+@dataclass(frozen=True)
+class StageSummary:
+    """One stage's result, as the JSON has it."""
+
+    name: str
+    result: str
+    cached: bool
+    summary: str
+    measurements: tuple[Measurement, ...]
+    device: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Verified(Result):
+    """The result of `verify`."""
+
+    variant: str
+    image: str | UnsetType = UNSET
+    stages: Sequence[StageSummary] | UnsetType = UNSET
+    would_run: Sequence[str] | UnsetType = UNSET
+    # Each stage's evidence, and whether it was cached.
+    runs: Sequence[tuple[Evidence, bool]] = terminal_only(default=())
+
+    @classmethod
+    def of(cls: type[V], variant: str, runs: Sequence[runner.StageRun], image: str | UnsetType = UNSET) -> V:
+        """Returns the result that lists these runs."""
+        pairs = [(run.evidence, run.cached) for run in runs]
+        stages = [
+            StageSummary(e.stage, e.result, cached, e.summary, e.measurements, e.device, e.seconds)
+            for e, cached in pairs
+        ]
+        return cls(variant, image, stages, runs=pairs)
+
+
+def verify(
+    name: str, stages: Collection[str], image: str, enabled: Collection[str], force: bool, dry: bool
+) -> Verified:
+    """Runs the named stages, or all. The result has an error if one failed or could not run."""
+    variant = open_variant(name, enabled)
+    definitions(variant)
+    # An image that was built elsewhere may switch on the overlay that a stage goes with.
+    chosen = runner.select_stages(variant, stages) if dry or not image else ()
+    if dry:
+        return Verified(variant.name, would_run=[stage.name for stage in chosen])
+    engine = connect(variant.config.runs_on)
+    if image:
+        flags = f"--variant={variant.name} --image={image}"
+        exact_name, runs = _verify_existing(variant, engine, image, stages, force)
+    else:
+        built, flags = build_image(variant, engine), variant.flags
+        exact_name, known = str(built.reference), local_image.known_here(built)
+        runs = run_stages(variant, engine, runner.ImageToVerify.of(built), stages, force, known, ())
+        passed = {run.evidence.stage for run in runs if run.evidence.result == "passed"}
+        for status in (status for status in known.stages if status.is_standing and status.stage in passed):
+            console.warn(f"no pass undoes an earlier failure of this image.\n{failure_reason(status, flags)}")
+    return replace(
+        Verified.of(variant.name, runs, exact_name), error=_error([run.evidence for run in runs], flags)
+    )
+
+
+def run_stages(
+    variant: Variant,
+    engine: Engine,
+    image: runner.ImageToVerify,
+    names: Collection[str],
+    force: bool,
+    known: local_image.LocalImage,
+    channels: Collection[Channel],
+) -> list[runner.StageRun]:
+    """Runs the stages, and reuses no earlier pass that one of these channels would no longer count."""
+    rules = [*known.rules, *(judge.in_channel(rule, channel) for channel in channels for rule in known.rules)]
+    image = replace(image, follows=ids_by_stage(known.records))
+    return runner.verify(
+        variant,
+        engine,
+        image,
+        names,
+        force,
+        lambda earlier: is_worth_reusing(earlier, rules, known.records, now()),
+    )
+
+
+def _error(results: Sequence[Evidence], flags: str) -> ImagegateError | None:
+    """A verdict goes before a lack. `flags` name the image to `verify`."""
+    reasons = [
+        Reason(
+            "failed",
+            e.stage,
+            f"{e.stage}: {e.summary}",
+            f"mend it, then: invoke verify {flags} --stage={e.stage}",
+        )
+        for e in results
+        if e.result == "failed"
+    ]
+    if reasons:
+        return Refused(f"{len(reasons)} of {len(results)} stages failed", reasons)
+    by_cause: dict[str, list[str]] = {}
+    for evidence in (evidence for evidence in results if evidence.result == "not-run"):
+        by_cause.setdefault(evidence.summary, []).append(evidence.stage)
+    if not by_cause:
+        return None
+    return Unavailable(
+        f"{sum(map(len, by_cause.values()))} of {len(results)} stages were not run",
+        details=[f"{', '.join(names)}: {cause}" for cause, names in by_cause.items()],
+        remedy="Push the image, and run `invoke verify --image=REF` on a machine that has what they need.",
+    )
+
+
+def _verify_existing(
     variant: Variant, engine: Engine, text: str, stages: Collection[str], force: bool
-) -> tuple[Variant, str, list[runner.StageRun]]:
-    """Returns the target as the image's own labels complete it, the image's exact name, and the results."""
+) -> tuple[str, list[runner.StageRun]]:
+    """Returns the image's exact name, and the results. An image in the variant's registry gets them attached."""
     local = engine.inspect(text)
     # An image that never was in a registry is no reason to ask a stranger's.
     published = find_registry_image(
@@ -43,8 +164,8 @@ def verify_existing(
     switched = [overlay for overlay in labels.enabled if overlay in variant.config.overlays]
     variant = Variant.load(variant.repository, variant.name, [*variant.enabled, *switched])
     announce(variant)
-    records = published.pushed.records if published and published.pushed else Attestations()
-    build = records.build
+    known = local_image.known_of(variant, image, published.pushed if published else None)
+    build = known.records.build
     inputs = inputs_as_pushed(variant, labels, build.ignored_inputs if build else {})
     if not is_built_from(labels, inputs):
         console.warn(
@@ -57,22 +178,15 @@ def verify_existing(
         fetched = {key: _fetch(engine, pushed[key]) for key in keys if key in pushed}
         return {**fetched, **build_controls(variant, engine, [key for key in keys if key not in pushed])}
 
-    earlier = unsigned.local_results(variant.name, [image.id])
-    asked = policy.policy_for(variant, labels, earlier, build.ignored_inputs if build else {})
-    rules = judge.stage_rules(asked, [labels], {}, records)
-    channels = variant.repository.config().channels.values()
-    rules += [judge.in_channel(rule, channel) for channel in channels for rule in rules]
-    candidate = runner.ImageToVerify(
-        image, name, controls, lambda: build.base if build else None, inputs, ids_by_stage(records)
-    )
-    runs = runner.verify(
-        variant, engine, candidate, stages, force, lambda e: is_worth_reusing(e, rules, records, now())
+    subject = runner.ImageToVerify(image, name, controls, lambda: build.base if build else None, inputs)
+    runs = run_stages(
+        variant, engine, subject, stages, force, known, variant.repository.config().channels.values()
     )
     if published:
         # With the failures of earlier runs here, which a pass now does not undo.
-        failures = [e for e in unsigned.unlapsed(earlier, asked.live, variant) if e.result == "failed"]
+        failures = [e for e in known.attachments if isinstance(e, Evidence) and e.result == "failed"]
         attach_evidence(variant.repository, published, [*failures, *(r.evidence for r in runs if r.recorded)])
-    return variant, name, runs
+    return name, runs
 
 
 def _is_pulled(image: Image, text: str) -> bool:

@@ -99,7 +99,7 @@ def test_a_retired_key_counts_to_the_end_of_its_last_day_and_a_revoked_one_never
     def standings(**state):
         (key,) = keys.read_keyring(pair[1], {"ci": KeyState(**state)}).values()
         times = (datetime(2026, 1, 31, 23, 59, 59), datetime(2026, 2, 1))
-        return [key.standing(time.replace(tzinfo=timezone.utc)) for time in times]
+        return [key.trust_at(time.replace(tzinfo=timezone.utc)) for time in times]
 
     assert standings() == ["trusted", "trusted"]
     assert standings(retired="2026-01-31") == ["trusted", "retired"]

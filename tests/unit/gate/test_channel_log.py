@@ -171,7 +171,7 @@ def test_only_a_rejection_or_a_key_that_does_not_count_blocks_a_rollback():
         ground = AcceptedRecord(stage="answer", record="record", key="lab", key_id="id of lab", at=NOW)
         keyring = {"id of lab": Key("lab", None, worth)} if worth else {}
         promotion, say = (
-            move(1, A, standing=standing, grounds=(ground,)),
+            move(1, A, standing=standing, accepted=(ground,)),
             ReasonWriter("mini", "stable", "mini", A),
         )
         return {(r.code, r.stage) for r in objections(promotion, Attestations(**records), keyring, say)}

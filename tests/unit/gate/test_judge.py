@@ -38,7 +38,7 @@ def test_a_pass_of_every_stage_lets_an_image_in_and_is_named_as_its_ground():
     files = evidence("files", key="lab")
     verdict = judge(PASS, files, on=terms(TWO_STAGES))
     assert verdict.reasons == ()
-    assert [(g.stage, g.record, g.key, g.waiver) for g in verdict.grounds] == [
+    assert [(g.stage, g.record, g.key, g.waiver) for g in verdict.accepted] == [
         ("answer", PASS.record, "ci", None),
         ("files", files.record, "lab", None),
     ]
@@ -57,7 +57,7 @@ def test_only_a_standing_failure_bars_a_channel_that_does_not_require_the_stage(
         == reasons(files, FAILURE, dismissal(FAILURE), on=lenient)
         == set()
     )
-    assert [g.stage for g in judge(files, FAILURE, waiver(), on=lenient).grounds] == ["files", "answer"]
+    assert [g.stage for g in judge(files, FAILURE, waiver(), on=lenient).accepted] == ["files", "answer"]
     assert reasons(on=terms(requires=())) == set()
 
 
@@ -89,7 +89,7 @@ def test_evidence_that_is_no_current_trusted_pass_refuses(spoiled, code):
     verdict = judge(spoiled)
     assert [(reason.code, reason.stage) for reason in verdict.reasons] == [(code, "answer")]
     assert "invoke verify --variant=mini" in verdict.reasons[0].remedy
-    assert verdict.grounds == ()
+    assert verdict.accepted == ()
 
 
 def test_clocks_may_differ_a_little():
@@ -231,10 +231,10 @@ def test_a_channel_says_how_old_a_pass_may_be():
 
 def test_a_waiver_excuses_one_stage_and_shows_in_the_grounds():
     excuse = waiver()
-    assert judge(FAILURE, excuse).grounds[0].waiver == excuse.value
+    assert judge(FAILURE, excuse).accepted[0].waiver == excuse.value
     assert reasons(FAILURE, excuse) == set()
     assert reasons(excuse, on=terms(TWO_STAGES)) == {("no-evidence", "files")}
-    assert judge(PASS, excuse).grounds[0].waiver is None
+    assert judge(PASS, excuse).accepted[0].waiver is None
 
 
 @pytest.mark.parametrize(

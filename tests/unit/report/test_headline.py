@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from imagegate.attest.records import Attestation, Attestations, Waiver
-from imagegate.channels.status import ChannelStatus
+from imagegate.channels.events import ChannelStatus
 from imagegate.errors import Reason
 from imagegate.gate.stage_status import StageRule
 from imagegate.report.stage_results import stage_results

@@ -17,7 +17,10 @@ Attachment = Evidence | Waiver | Dismissal
 
 
 def with_own_key(keyring: Keyring, signer: Signer) -> Keyring:
-    """For knowing our own earlier work again, even where the gate would not trust it. Never for the gate."""
+    """Returns the keyring with the signer's key, for knowing our own earlier records again.
+
+    It is never the gate's.
+    """
     return {**keyring, signer.id: Key("own", signer.public)}
 
 
@@ -38,6 +41,13 @@ def new_drafts(
         else UnsignedRecord(unsigned.KINDS[type(value)], replace(value, digest=digest))
         for value in fresh.values()
     ]
+
+
+def attach(
+    session: RegistrySession, manifest: Manifest, values: Iterable[Attachment], signer: Signer
+) -> None:
+    """Signs those of these that are new, and publishes them."""
+    publish(session, manifest, new_drafts(session.home, manifest.digest, values, signer), signer)
 
 
 def publish(

@@ -9,14 +9,18 @@ from imagegate.channels import policy
 from imagegate.channels.images import attaching, unsigned
 from imagegate.channels.images.pushed import PushedImage, read_image
 from imagegate.channels.session import NothingPushed, RegistrySession
+from imagegate.engine.client import Image
 from imagegate.gate import judge
 from imagegate.gate.stage_status import StageRule, StageStatus, stage_status
 from imagegate.image.build.image import BuiltImage
 from imagegate.image.labels import BuildLabels
+from imagegate.image.variant import Variant
 
 
 @dataclass(frozen=True)
 class LocalImage:
+    """An image in an engine, with all that is known of its stages."""
+
     pushed: PushedImage | None
     # What a push attaches: the results that have not lapsed, and the decisions.
     attachments: Sequence[attaching.Attachment]
@@ -27,6 +31,7 @@ class LocalImage:
 
     @property
     def stages(self) -> list[StageStatus]:
+        """Where each stage stands now."""
         return [stage_status(rule, self.records, now()) for rule in self.rules]
 
 
@@ -44,11 +49,18 @@ def read_local(session: RegistrySession, built: BuiltImage) -> LocalImage:
 
 def known_here(built: BuiltImage, pushed: PushedImage | None = None) -> LocalImage:
     """Returns what this machine knows of the image, beside what `pushed` says. It asks no registry."""
-    variant, image = built.variant, built.image
+    return known_of(built.variant, built.image, pushed)
+
+
+def known_of(variant: Variant, image: Image, pushed: PushedImage | None) -> LocalImage:
+    """Returns the same for any image in an engine."""
     labels, signed = BuildLabels.read(image.labels), pushed.records if pushed else Attestations()
     results = unsigned.local_results(variant.name, [image.id])
     asked = policy.policy_for(
-        variant, labels, [*results, *(e.value for e in signed.evidence if e.from_known_key)], {}
+        variant,
+        labels,
+        [*results, *(e.value for e in signed.evidence if e.from_known_key)],
+        signed.build.ignored_inputs if signed.build else {},
     )
     attachments = [
         *unsigned.unlapsed(results, asked.live, variant),

@@ -1,10 +1,11 @@
-"""An image in a registry that `verify --image` judges, and the way back for its evidence."""
+"""Finding the image in a registry that a command means, and attaching what `verify --image` found."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from imagegate import console
 from imagegate.attest import keys
+from imagegate.attest.records import Attestation, Build
 from imagegate.channels.images import attaching
 from imagegate.channels.images.pushed import PushedImage, read_image
 from imagegate.channels.session import NothingPushed, RegistrySession
@@ -12,13 +13,15 @@ from imagegate.config.repository import Repository
 from imagegate.errors import BadInput, Unavailable
 from imagegate.reference import DOCKER_HUB, Reference
 from imagegate.registry import embedded
-from imagegate.registry.client import Client
+from imagegate.registry.client import Client, in_parallel
 from imagegate.registry.manifests import Manifest
 from imagegate.verify.evidence import Evidence
 
 
 @dataclass(frozen=True)
 class RegistryImage:
+    """An image in a registry, which may be a stranger's."""
+
     variant: str
     # By digest.
     reference: Reference
@@ -34,7 +37,7 @@ class RegistryImage:
 def find_registry_image(
     repository: Repository, variant_name: str, text: str, anywhere: bool = True
 ) -> RegistryImage | None:
-    """`text` is a full reference, or a tag, channel or digest of the variant. None if no registry has it.
+    """Returns the image that a full reference, or a tag, channel or digest of the variant, stands for, or None.
 
     Unless `anywhere`, only a full reference to one of the variant's own repositories is looked up.
     """
@@ -96,7 +99,7 @@ def _ours(session: RegistrySession, place: str | None, manifest: Manifest) -> Re
 
 
 def attach_evidence(repository: Repository, candidate: RegistryImage, evidence: Iterable[Evidence]) -> int:
-    """How many results were new to the registry. Where none can be attached, it says why."""
+    """Signs and attaches the results, and returns how many were new. Where none can be attached, it says why."""
     session, digest, results = (
         RegistrySession(repository, candidate.variant),
         candidate.manifest.digest,
@@ -124,3 +127,18 @@ def attach_evidence(repository: Repository, candidate: RegistryImage, evidence: 
     else:
         store.write(candidate.manifest, drafts, signer)
     return len(drafts)
+
+
+def newest_push(session: RegistrySession) -> str:
+    """Returns the digest of the newest push. Only a trusted one counts, so a stranger's cannot become the default."""
+    store, keyring = session.home, session.keyring(None)
+    records = in_parallel(lambda entry: store.read(entry, keyring), store.tagged(["build"]))
+    builds = [
+        r.value for r in records if isinstance(r, Attestation) and r.trusted and isinstance(r.value, Build)
+    ]
+    if not builds:
+        raise BadInput(
+            f"{store.repository} has no push under a trusted key",
+            remedy=f"Name an image by its tag, or release one: invoke release --variant={session.variant}",
+        )
+    return max(builds, key=lambda build: build.at).digest

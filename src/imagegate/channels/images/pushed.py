@@ -19,6 +19,8 @@ from imagegate.verify.evidence import Evidence
 
 @dataclass(frozen=True)
 class PushedImage:
+    """An image or an index in the variant's registry, with its attestations."""
+
     manifest: Manifest
     images: Sequence[PlatformImage]
     records: Attestations
@@ -27,20 +29,22 @@ class PushedImage:
 
     @property
     def digest(self) -> str:
+        """The digest of its manifest or index."""
         return self.manifest.digest
 
     @property
     def labels(self) -> tuple[BuildLabels, ...]:
-        """One for each platform."""
+        """The labels of each platform."""
         return tuple(BuildLabels.read(image.settings.labels or {}) for image in self.images)
 
     @property
     def own_labels(self) -> BuildLabels:
+        """The labels of its first platform, by which the variant's settings are chosen."""
         return self.labels[0] if self.images else BuildLabels()
 
     @property
     def platforms(self) -> dict[str, tuple[str, ...]]:
-        """Each, with the digests that an engine may know its image by."""
+        """Each platform, with the digests that an engine may know its image by."""
         return {image.platform: (image.manifest.digest, image.config_digest) for image in self.images}
 
 

@@ -14,6 +14,8 @@ from imagegate.reference import Reference
 
 @dataclass(frozen=True)
 class ReleaseRecord:
+    """A pushed image with its promotions, and the rules by which its stages are shown."""
+
     # By digest.
     reference: Reference
     image: PushedImage
@@ -23,12 +25,13 @@ class ReleaseRecord:
 
     @property
     def tags(self) -> tuple[str, ...]:
+        """Its version tags."""
         return tuple(sorted({build.value.tag for build in self.image.records.builds if build.trusted}))
 
     @property
     def accepted(self) -> set[str]:
         """The records that its promotions rested on."""
-        return {ground.record for promotion in self.promotions for ground in promotion.grounds}
+        return {record.record for promotion in self.promotions for record in promotion.accepted}
 
     @property
     def source_caution(self) -> str:
@@ -43,7 +46,7 @@ class ReleaseRecord:
 
 
 def read_release_record(session: RegistrySession, name: str) -> ReleaseRecord:
-    """`name` is a version tag, a channel or a digest."""
+    """Returns all that the registries know of the image that a version tag, a channel or a digest names."""
     manifest, keyring = session.require(name), session.keyring(None)
     store = session.store(name if name in session.config.channels else None)
     stores = [store, session.home, *session.stores_in_reach()]
@@ -54,7 +57,7 @@ def read_release_record(session: RegistrySession, name: str) -> ReleaseRecord:
 
 
 def verdicts(session: RegistrySession, digest: str) -> dict[str, Verdict]:
-    """What each channel's gate would say now. Raises Drift where the repository's pins are stale."""
+    """Returns what each channel's gate would say now. Raises Drift where the repository's pins are stale."""
     return {
         channel: assess(session, PromotionRequest(digest, channel)).verdict
         for channel in session.config.channels

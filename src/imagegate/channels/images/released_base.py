@@ -9,7 +9,7 @@ from imagegate.registry import embedded
 
 
 def released_packages(repository: Repository, variant: str, base: BasePin) -> dict[str, str] | None:
-    """From the signed build of a channel's image. None if no channel stands on this base, or none answers."""
+    """Returns the base's packages as a channel's release on it recorded them, or None if there is none in reach."""
     try:
         session = RegistrySession(repository, variant)
         if session.config.registry is None and not embedded.running_host():

@@ -27,6 +27,7 @@ class Rules:
     problem: str = ""
 
     def in_channel(self, channel: Channel) -> list[StageRule]:
+        """Returns the rules with this channel's keys, waivers and limit on age."""
         return [judge.in_channel(rule, channel) for rule in self.stages]
 
 
@@ -100,12 +101,12 @@ def _rested_on(promotions: Iterable[ChannelMove], records: Attestations) -> dict
 
 
 def _of_first_release(promotion: ChannelMove, records: Attestations) -> dict[str, tuple[str, ...]]:
-    """It did not list them: they are those of its grounds and, for other stages, of the newest results by then."""
-    grounds = {ground.record for ground in promotion.grounds}
+    """It did not list them: they are those of its accepted and, for other stages, of the newest results by then."""
+    accepted = {record.record for record in promotion.accepted}
     results = [
         e
         for e in records.evidence
-        if e.record in grounds or (e.from_known_key and e.value.finished <= promotion.at)
+        if e.record in accepted or (e.from_known_key and e.value.finished <= promotion.at)
     ]
-    results.sort(key=lambda e: (e.record in grounds, e.value.finished))
+    results.sort(key=lambda e: (e.record in accepted, e.value.finished))
     return {e.value.stage: (e.value.definition,) for e in results}

@@ -1,15 +1,46 @@
-"""`push` and `release`: from the working tree to the registry."""
+"""`verify`, `push`, `release` and `keygen`: from the working tree to signed evidence in a registry."""
 
+from __future__ import annotations
+
+import shlex
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from imagegate.cli.command import ENABLE, VARIANT, Fields, command, listed, required
-from imagegate.cli.commands.channels import ALLOW_DIRTY, say_promoted
+from imagegate import console
+from imagegate.cli.command import ALLOW_DIRTY, ENABLE, VARIANT, command, listed, required
+from imagegate.report import channels, stages
+from imagegate.workflows import keygen as keys
+from imagegate.workflows import release as releasing
+from imagegate.workflows import results, side_by_side
+from imagegate.workflows import verify as verifying
 
-if TYPE_CHECKING:
-    from imagegate.channels.push import Pushed
-    from imagegate.config.repository import Repository
-    from imagegate.image.variant import Variant
+
+@command(
+    example="invoke verify --variant=cpu --stage=gdn",
+    help={
+        "variant": VARIANT,
+        "stage": "Run only this stage. May be repeated.",
+        "image": "Verify this image, and build none. A registry's image gets the signed results attached.",
+        "enable": ENABLE,
+        "force": "Run stages that have passed already on this image, check and device.",
+    },
+    repeated=["stage", "enable"],
+)
+def verify(
+    variant: str = "",
+    stage: Sequence[str] = (),
+    image: str = "",
+    enable: Sequence[str] = (),
+    force: bool = False,
+    dry: bool = False,
+) -> verifying.Verified:
+    """Run the variant's stages in containers, building the image first if need be."""
+    result = verifying.verify(variant, listed(stage), image, listed(enable), force, dry)
+    if result.would_run:
+        console.say(
+            f"Would run {', '.join(result.would_run)} on {image or f'the image of {result.variant}'}."
+        )
+    stages.print_stages(result.runs)
+    return result
 
 
 @command(
@@ -24,30 +55,9 @@ if TYPE_CHECKING:
 )
 def push(
     variant: str = "", tag: str = "", enable: Sequence[str] = (), allow_dirty: bool = False, dry: bool = False
-) -> Fields:
+) -> results.Result:
     """Push the image, with this machine's results as signed evidence."""
-    from imagegate import console
-    from imagegate.channels import push as pushing
-    from imagegate.channels.session import RegistrySession
-    from imagegate.config.repository import Repository
-    from imagegate.engine.connect import connect
-    from imagegate.image.build.image import build_image
-    from imagegate.image.variant import Variant
-
-    repository = Repository.find()
-    target = Variant.load(repository, repository.choose_variant(variant), listed(enable))
-    session = RegistrySession(repository, target.name, pushes=True)
-    pushing.checked_version_tag(session, required("tag", tag))
-    _require_commit(target, [], allow_dirty)
-    if dry:
-        return _plan(target, tag, [], "build")
-    signer, engine = session.signer(None), connect(target.config.runs_on)
-    pushed = pushing.push(session, build_image(target, engine), tag, signer)
-    _say_pushed(pushed)
-    if unverified := [stage.name for stage in target.stages if stage.name not in pushed.stages]:
-        console.say(f"This machine has no result for {', '.join(unverified)}. On any machine, run:")
-        console.say(f"  invoke verify {target.flags} --image={pushed.reference}")
-    return _pushed_fields(target.name, pushed)
+    return _printed(releasing.push(variant, required("tag", tag), listed(enable), allow_dirty, dry), "build")
 
 
 @command(
@@ -72,138 +82,49 @@ def release(
     force: bool = False,
     allow_dirty: bool = False,
     dry: bool = False,
-) -> Fields:
+) -> results.Result:
     """Build, verify, push and promote."""
-    from imagegate.channels.push import checked_version_tag
-    from imagegate.channels.session import RegistrySession
-    from imagegate.config.repository import Repository
-    from imagegate.errors import BadInput
-    from imagegate.image.variant import Variant
-
-    repository, names = Repository.find(), listed(variant)
-    if all and names:
-        raise BadInput("--all and --variant were both given", remedy="Keep one of the two.")
-    road = repository.config().promotion_path(to) if to else []
-    if all or len(names) > 1:
-        given = {
-            f"--tag={tag}": tag,
-            f"--to={to}": to,
-            "--force": force,
-            "--allow-dirty": allow_dirty,
-            "--dry": dry,
-        }
-        return _release_several(repository, names, listed(enable), [flag for flag in given if given[flag]])
-
-    target = Variant.load(repository, repository.choose_variant("".join(names)), listed(enable))
-    if tag:
-        checked_version_tag(RegistrySession(repository, target.name), tag)
-    _require_commit(target, road, allow_dirty)
-    if dry:
-        return _plan(target, tag, road, "build and verify")
-    return _release_one(target, tag, road, force, allow_dirty)
+    result = releasing.release(listed(variant), all, tag, to, listed(enable), force, allow_dirty, dry)
+    return _printed(result, "build and verify")
 
 
-def _require_commit(target: "Variant", road: Sequence[str], allow_dirty: bool) -> None:
-    from imagegate.channels.session import RegistrySession
-    from imagegate.channels.uncommitted import refuse_uncommitted
-
-    if not allow_dirty and any(map(RegistrySession(target.repository, target.name).registry, (None, *road))):
-        refuse_uncommitted(target)
-
-
-def _release_one(target: "Variant", tag: str, road: Sequence[str], force: bool, allow_dirty: bool) -> Fields:
-    from imagegate import console
-    from imagegate.channels.push import Pushed
-    from imagegate.errors import Refused
-    from imagegate.report.stages import print_stages, stage_fields
-    from imagegate.workflows import release as pipeline
-
-    checked = pipeline.build_and_verify(target, road, force, allow_dirty)
-    fields: dict[str, object] = {"variant": target.name, "stages": stage_fields(checked.stages)}
-    if checked.stages:
-        print_stages(checked.stages)
-    if checked.failures:
-        raise Refused(
-            f"{len(checked.failures)} of {len(checked.stages)} stages failed", checked.failures, fields=fields
-        )
-    channels: dict[str, str] = {}
-    try:
-        for step in pipeline.publish(checked, tag or None):
-            if isinstance(step, Pushed):
-                _say_pushed(step)
-                fields |= {**_pushed_fields(target.name, step), "channels": channels}
-            else:
-                say_promoted(step, dry=False)
-                channels[step.channel] = str(step.reference)
-                fields["changed"] = fields["changed"] or step.changed
-    except Refused as refusal:
-        refusal.fields = {**fields, **refusal.fields}
-        raise
-    if not road:
-        console.say(f"Next: invoke promote --variant={target.name} --tag={fields['tag']} --to=CHANNEL")
-    return fields
+@command(
+    example="invoke keygen --name=ci --out=~/.config/imagegate/ci.key",
+    help={
+        "name": "The key's name: its public half becomes pins/keys/NAME.pub.",
+        "out": "A new file for the private half, outside git.",
+    },
+)
+def keygen(name: str = "", out: str = "", dry: bool = False) -> keys.KeyPair:
+    """Make a key that signs evidence and promotions."""
+    result = keys.make_key(required("name", name), required("out", out), dry)
+    console.say(f"{'Would write' if dry else 'Wrote'} {result.shown_public}. Commit it.")
+    console.say(f"To sign with this key: export IMAGEGATE_KEY={shlex.quote(str(result.private))}")
+    return result
 
 
-def _release_several(
-    repository: "Repository", names: Sequence[str], enabled: Sequence[str], flags: Sequence[str]
-) -> Fields:
-    from imagegate import console
-    from imagegate.errors import BadInput, Drift, suggest
-    from imagegate.workflows import side_by_side
-
-    for name in names:
-        repository.variant_path(name)
-    skipped = [] if names else [n for n in repository.variant_names() if not repository.pins_path(n).exists()]
-    for name in skipped:
-        console.warn(f"skipping {name}, which is not pinned. To pin it: invoke pin --variant={name}")
-    chosen = names or [name for name in repository.variant_names() if name not in skipped]
-    if not chosen:
-        raise Drift("no variant is pinned", remedy="Run: invoke pin --variant=NAME")
-    # An overlay is switched on in the variants that have it.
-    overlays = {name: repository.variant(name).overlays if enabled else () for name in chosen}
-    known = {overlay for own in overlays.values() for overlay in own}
-    if unknown := [overlay for overlay in enabled if overlay not in known]:
-        raise BadInput(
-            f"none of these variants lists the overlay '{unknown[0]}'", remedy=suggest(unknown[0], known)
-        )
-    reports = side_by_side.release_each(
-        repository, {n: [*flags, *(f"--enable={o}" for o in enabled if o in overlays[n])] for n in chosen}
-    )
-    outcomes = [
-        r.get("digest", "would be released") if r["ok"] else r["error"].splitlines()[0] for r in reports
-    ]
-    console.table(["variant", "result"], list(zip(chosen, outcomes, strict=True)))
-    fields: dict[str, object] = {"variants": reports, "skipped": skipped}
-    if error := side_by_side.failure(reports, fields):
-        raise error
-    return fields
-
-
-def _plan(target: "Variant", tag: str, road: Sequence[str], first: str) -> Fields:
-    """The image's digest cannot be known without building it."""
-    from imagegate import console
-    from imagegate.channels.session import RegistrySession
-
-    session = RegistrySession(target.repository, target.name)
-    for channel in (None, *road):
-        session.require_key(channel)
-    where = session.registry(None) or "the embedded registry"
-    then = f", then promote it to {' and '.join(road)}" if road else ""
-    console.say(f"Would {first} {target.name}, and push it to {where} as {tag or 'build-ID'}{then}.")
-    return {"variant": target.name, "tag": tag or None, "to": road, "dry": True}
-
-
-def _say_pushed(pushed: "Pushed") -> None:
-    from imagegate import console
-
-    console.say(f"{'Pushed' if pushed.changed else 'Already pushed:'} {pushed.reference}@{pushed.digest}")
-
-
-def _pushed_fields(variant: str, pushed: "Pushed") -> Fields:
-    return {
-        "variant": variant,
-        "digest": pushed.digest,
-        "tag": pushed.tag,
-        "reference": str(pushed.reference),
-        "changed": pushed.changed,
-    }
+def _printed(
+    result: releasing.Planned | releasing.Released | side_by_side.ReleasedSeveral, first: str
+) -> results.Result:
+    if isinstance(result, side_by_side.ReleasedSeveral):
+        console.table(["variant", "result"], result.rows)
+    elif isinstance(result, releasing.Planned):
+        then = f", then promote it to {' and '.join(result.to)}" if result.to else ""
+        where = f"{result.registry or 'the embedded registry'} as {result.tag or 'build-ID'}"
+        console.say(f"Would {first} {result.variant}, and push it to {where}{then}.")
+    else:
+        stages.print_stages(result.runs)
+        if result.digest:
+            console.say(
+                f"{'Pushed' if result.is_new_push else 'Already pushed:'} {result.reference}@{result.digest}"
+            )
+        for move in result.moves:
+            channels.print_move(move)
+        if result.unverified:
+            console.say(
+                f"This machine has no result for {', '.join(result.unverified)}. On any machine, run:"
+            )
+            console.say(f"  invoke verify {result.flags} --image={result.reference}")
+        elif not (result.moves or result.error):
+            console.say(f"Next: invoke promote --variant={result.variant} --tag={result.tag} --to=CHANNEL")
+    return result

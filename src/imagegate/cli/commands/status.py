@@ -1,108 +1,78 @@
-"""`status` and `history`: what is where, and why."""
+"""`status`, `history`, `diff` and `report`: what the registry says of releases."""
 
-from typing import TYPE_CHECKING
+from __future__ import annotations
 
-from imagegate.cli.command import Fields, command
+from collections.abc import Sequence
 
-if TYPE_CHECKING:
-    from imagegate.channels.session import RegistrySession
-    from imagegate.channels.status import ChannelStatus, Event
+from imagegate import console
+from imagegate.cli.command import VARIANT, command, listed
+from imagegate.report import channels, comparison_text
+from imagegate.workflows import diff as comparing
+from imagegate.workflows import report as reporting
+from imagegate.workflows import status as reading
 
 _HELP = {"variant": "A folder of images/. Default: all.", "channel": "One channel. Default: all."}
+_COLOURS = {"good": "green", "warning": "yellow", "bad": "red", "neutral": "bold"}
 
 
 @command(example="invoke status", help=_HELP)
-def status(variant: str = "", channel: str = "") -> Fields:
+def status(variant: str = "", channel: str = "") -> reading.Status:
     """Show what is in each channel, who put it there, and on what evidence."""
-    from imagegate import console
-    from imagegate.channels.status import channel_status
-
-    found = [
-        channel_status(session, name)
-        for session in _sessions(variant)
-        for name in _channels(session, channel)
-    ]
-    console.table(["variant", "channel", "tag", "digest", "since", "by", "state"], [*map(_status_row, found)])
-    for entry in (entry for entry in found if entry.state != "empty"):
-        console.say(f"\n{entry.reference}", "bold")
-        passes: dict[str, list[str]] = {}
-        for ground in entry.release.evidence if entry.release else ():
-            if ground.waiver is None and ground.stage not in entry.failed:
-                passes.setdefault(ground.key, []).append(ground.stage)
-        for key, stages in passes.items():
-            console.say(f"  passed {', '.join(stages)} (key {key})")
-        for warning in entry.warnings:
-            console.say(f"  {_plain(warning)}", "yellow")
-    return {"channels": found}
+    result = reading.status(variant, channel)
+    channels.print_status(result.channels)
+    return result
 
 
 @command(example="invoke history --variant=cpu --channel=stable", help=_HELP)
-def history(variant: str = "", channel: str = "") -> Fields:
+def history(variant: str = "", channel: str = "") -> reading.History:
     """List promotions, rollbacks, rejections, waivers and dismissals, newest first."""
-    from imagegate import console
-    from imagegate.attest.records import short, shown_time
-    from imagegate.channels import status
-
-    events = [
-        event
-        for session in _sessions(variant)
-        for event in status.history(session, _channels(session, channel))
-    ]
-    console.table(
-        ["when", "variant", "channel", "action", "tag", "digest", "by", "notes"],
-        [
-            [
-                shown_time(e.at),
-                e.variant,
-                e.channel or "-",
-                e.action,
-                _plain(e.tag or "-"),
-                _plain(short(e.digest)),
-                _who(e),
-                _plain(e.notes),
-            ]
-            for e in events
-        ],
-    )
-    return {"history": events}
+    result = reading.history(variant, channel)
+    channels.print_history(result.history)
+    return result
 
 
-def _sessions(variant: str) -> list["RegistrySession"]:
-    from imagegate.channels.session import RegistrySession
-    from imagegate.config.repository import Repository
-
-    repository = Repository.find()
-    return [
-        RegistrySession(repository, name) for name in ([variant] if variant else repository.variant_names())
-    ]
-
-
-def _channels(session: "RegistrySession", channel: str) -> list[str]:
-    return session.config.promotion_path(channel)[-1:] if channel else list(session.config.channels)
-
-
-def _status_row(entry: "ChannelStatus") -> list[str]:
-    from imagegate.attest.records import short, shown_time
-
-    marks = {
-        "rejected": entry.rejections,
-        "failed": entry.failed,
-        "waived": entry.waivers,
-        "dismissed": entry.dismissals,
-        "dirty": entry.dirty,
-        "outside git": entry.outside_git,
-        "stand-in": entry.stand_in,
-        "diagnostic": entry.diagnostic,
-    }
-    state = ", ".join([entry.state.replace("-", " "), *(mark for mark in marks if marks[mark])])
-    placed = [shown_time(entry.release.at), _who(entry.release)] if entry.release else ["-", "-"]
-    return [entry.variant, entry.channel, entry.tag or "-", short(entry.digest or "-"), *placed, state]
+@command(
+    example="invoke diff --variant=cpu --from=stable --to=v1.3",
+    help={
+        "variant": VARIANT,
+        "from": "A channel, a version tag or a digest. Default: the furthest channel that holds an image.",
+        "to": "A channel, a version tag or a digest. Default: the newest push.",
+    },
+)
+def diff(variant: str = "", from_: str = "", to: str = "") -> comparing.Compared:
+    """Show what would change if one release took another's place. Pulls no layer, and needs no engine."""
+    result = comparing.diff(variant, from_, to)
+    comparison_text.print_comparison(result.variant, *result.releases, result)
+    return result
 
 
-def _who(event: "Event") -> str:
-    return f"{_plain(event.by)} (key {event.key})"
-
-
-def _plain(text: str) -> str:
-    """History shows records that anyone may have written, and they must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)
+@command(
+    example="invoke report --variant=cpu --tag=stable",
+    help={
+        "variant": VARIANT,
+        "tag": "A version tag or a channel. Default: the newest push.",
+        "digest": "The image's digest, in place of --tag.",
+        "local": "Report this machine's results for the working tree's image, as after a `verify` that failed.",
+        "enable": "With --local: an overlay that `verify` was given. May be repeated.",
+        "out": "The folder to write into. Default: build/report/VARIANT.",
+    },
+    repeated=["enable"],
+)
+def report(
+    variant: str = "",
+    tag: str = "",
+    digest: str = "",
+    local: bool = False,
+    enable: Sequence[str] = (),
+    out: str = "",
+    dry: bool = False,
+) -> reporting.Reported:
+    """Write a release's report: one HTML page, JUnit XML and Markdown."""
+    result = reporting.report(variant, tag, digest, local, listed(enable), out, dry)
+    if verdict := result.verdict:
+        console.say(f"{result.title}: {verdict.headline}. {verdict.detail}", _COLOURS[result.tone])
+    for caution in result.cautions or ():
+        console.warn(caution)
+    for path in result.shown_files:
+        console.say(f"{'Would write' if dry else 'Wrote'} {path}")
+    return result
