@@ -23,8 +23,8 @@ from imagegate.kernels import gpus
 from imagegate.overlay.diffs import reader, series, unified
 from imagegate.overlay.document import Document, Unfit
 from imagegate.overlay.edits.changes import Overlap, render
+from imagegate.verify.checks.script.probes import results_file
 from imagegate.verify.findings import judge_answer
-from imagegate.verify.probes import results_file
 
 # Parts an input of `diff_round_trip` into a file before and after.
 SEPARATOR = b"\0"

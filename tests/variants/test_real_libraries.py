@@ -8,8 +8,9 @@ import pytest
 from imagegate.binary.elf.extension import is_library_name
 from imagegate.config.repository import Repository
 from imagegate.engine.files import ImageFiles
+from imagegate.engine.layers import LayerSizes
 from imagegate.image.base.recipes import build_recipe, load_recipe
-from imagegate.verify.image_tree import ImageTree
+from imagegate.verify.checks.image_tree import ImageTree
 from tests.support import images, native
 from tests.support.workspace import PROJECT
 
@@ -42,7 +43,7 @@ def test_no_false_alarm(workspace, base, libraries):
 def test_each_library_resolves_to_the_files_that_the_images_own_ldd_finds(engine, base, libraries):
     image = engine.inspect(base)
     with ImageFiles(engine, image) as files:
-        tree = ImageTree(engine, image, files, {})
+        tree = ImageTree(files, LayerSizes.of(engine, image), {})
         for path, real in native.ldd_in_image(engine, base, libraries).items():
             by_real_path = replace(real, files=frozenset(map(tree.real_file, real.files)))
             assert native.resolve(path, tree=tree) == by_real_path, path

@@ -38,6 +38,7 @@ class TokenRule(Settings, frozen=True, kw_only=True):
 
     @property
     def least(self) -> int:
+        """Returns the fewest times that the token may stand."""
         return int(self.max is None) if self.min is None else self.min
 
 
@@ -87,6 +88,7 @@ class Kernel(Settings, frozen=True, kw_only=True):
 
     @property
     def modules(self) -> tuple[str, ...]:
+        """Returns the stem of each `.cu` source."""
         return tuple(PurePosixPath(source).stem for source in self.sources if source.endswith(".cu"))
 
 

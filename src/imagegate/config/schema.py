@@ -14,12 +14,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
 
 def doc(text: str) -> Meta:
-    """A key's description, for the reference pages and for editors."""
+    """Returns a key's description, for the reference pages and for editors."""
     return Meta(description=text)
 
 
 def shaped(pattern: str, in_words: str) -> Meta:
-    """Text that matches `pattern`; `in_words` completes the error "expected ..."."""
+    """Returns the rule that text matches `pattern`; `in_words` completes the error "expected ..."."""
     return Meta(pattern=pattern, extra={"expected": in_words})
 
 

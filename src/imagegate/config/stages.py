@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Sequence
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
 
@@ -90,5 +90,11 @@ class BaseStage(Settings, frozen=True, kw_only=True, tag_field="check"):
 def stage_classes() -> tuple[type[BaseStage], ...]:
     """Returns the settings class of each listed kind of check. Only each kind's `settings` module is imported."""
     kinds = importlib.import_module(CHECKS).KINDS
-    modules = {kind: importlib.import_module(f"{CHECKS}.{kind}.settings") for kind in kinds}
-    return tuple(getattr(module, f"{kind.title().replace('_', '')}Stage") for kind, module in modules.items())
+    return tuple(kind_class(kind, "settings", "Stage") for kind in kinds)
+
+
+def kind_class(kind: str, module: str, suffix: str) -> Any:
+    """Returns a class from the kind's folder: for `files`, `settings` and `Stage`, that is `FilesStage`."""
+    return getattr(
+        importlib.import_module(f"{CHECKS}.{kind}.{module}"), kind.title().replace("_", "") + suffix
+    )

@@ -30,6 +30,7 @@ class SearchPath(Settings, frozen=True, kw_only=True):
     append: Annotated[tuple[str, ...], doc("Folders that go last.")] = ()
 
     def around(self, value: str) -> str:
+        """Returns the variable's value with these folders first and last, and nowhere else."""
         added = {*self.prepend, *self.append}
         kept = [folder for folder in value.split(":") if folder and folder not in added]
         return ":".join([*self.prepend, *kept, *self.append])
@@ -120,10 +121,11 @@ class VariantConfig(Settings, frozen=True, kw_only=True):
 
     @property
     def stage_names(self) -> tuple[str, ...]:
+        """Returns the names of all the stages, in order."""
         return tuple(stage.name for stage in self.stages)
 
     def environment(self, inherited: Mapping[str, str]) -> dict[str, str]:
-        """The variables that the variant sets, on an image that has these already."""
+        """Returns the variables that the variant sets, on an image that has these already."""
         return {
             name: value if isinstance(value, str) else value.around(inherited.get(name, ""))
             for name, value in self.env.items()

@@ -9,7 +9,7 @@ import tarfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import PurePosixPath
 from typing import Any
@@ -47,6 +47,8 @@ class Gpus:
 
 @dataclass(frozen=True)
 class Job:
+    """The settings of one container."""
+
     image: Image
     # In place of the image's entry point and command. With None, the image's own entry point runs.
     argv: Sequence[str] | None
@@ -69,12 +71,14 @@ class Job:
 
     @property
     def host_name(self) -> str | None:
-        """None where the network brings a name of its own."""
+        """Returns the container's host name, or None where the network brings a name of its own."""
         return HOST_NAME if self.network == "none" else None
 
 
 @dataclass(frozen=True)
 class Finished:
+    """How a container or a command ended."""
+
     # None if it never started, in which case `log` says why.
     status: int | None
     log: str
@@ -85,12 +89,14 @@ class Finished:
 
 
 class Container:
+    """One container of an engine."""
+
     def __init__(self, engine: Engine, identifier: str) -> None:
         self.engine = engine
         self.id = identifier
 
     def start(self) -> str | None:
-        """The engine's reason, if it would not start."""
+        """Starts it, and returns None, or the engine's reason if it would not start."""
         with self.engine.doing("start a container"):
             try:
                 self.engine.api.start(self.id)
@@ -99,32 +105,44 @@ class Container:
         return None
 
     def state(self) -> Mapping[str, Any]:
+        """Returns the engine's `State` of it."""
         with self.engine.doing("inspect a container"):
             return dict(self.engine.api.inspect_container(self.id)["State"])
 
+    def is_running(self) -> bool:
+        """Returns whether its first process is alive."""
+        return bool(self.state()["Running"])
+
+    def ending(self) -> Finished:
+        """Returns its exit status and its log so far, and whether any of its processes was killed for memory."""
+        state = self.state()
+        return Finished(state["ExitCode"], self.log(), out_of_memory=bool(state.get("OOMKilled")))
+
     def wait(self, seconds: float, give_up: Callable[[], bool] | None = None) -> bool:
-        """Whether it ended in that time."""
+        """Waits, and returns whether it ended in that time."""
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0 and not (give_up and give_up()):
             # A time-out here and a dead engine raise the same errors; `state` tells them apart.
             with contextlib.suppress(requests.RequestException):
                 self.engine.api.wait(self.id, timeout=1 if give_up else math.ceil(left))
-            if not self.state()["Running"]:
+            if not self.is_running():
                 return True
         return False
 
     def signal(self, name: str) -> None:
+        """Sends the signal to its first process, if that is still alive."""
         # It may have ended by itself in the meantime.
         with self.engine.doing("signal a container"), contextlib.suppress(docker.errors.APIError):
             self.engine.api.kill(self.id, name)
 
     def log(self) -> str:
+        """Returns the end of its output."""
         with self.engine.doing("read a container's log"):
             data: bytes = self.engine.api.logs(self.id, tail=5000)
         return data[-LONGEST_LOG:].decode(errors="replace")
 
     def outputs(self) -> dict[str, bytes]:
-        """Read into memory and never unpacked, so no path from a container can reach the host's files."""
+        """Returns the files in OUTPUT. They are never unpacked, so no path from a container reaches the host."""
         packed = io.BytesIO()
         with self.engine.doing("read a container's results"):
             try:
@@ -147,7 +165,7 @@ class Container:
 
 @contextmanager
 def created(engine: Engine, job: Job) -> Iterator[Container]:
-    """A container that has its inputs and has not started. It is removed when the block ends."""
+    """Yields a container that has its inputs and has not started. It is removed when the block ends."""
     # Nothing can be copied onto a read-only root, even before the start.
     in_volume = job.read_only and bool(job.inputs)
     with engine.doing("create a container"):
@@ -177,6 +195,7 @@ def created(engine: Engine, job: Job) -> Iterator[Container]:
 
 
 def run(engine: Engine, job: Job, give_up: Callable[[], bool] | None = None) -> Finished:
+    """Returns how the job ended. It is killed when its time is up, or as soon as `give_up` says so."""
     with created(engine, job) as container:
         if refusal := container.start():
             return Finished(None, refusal)
@@ -184,14 +203,8 @@ def run(engine: Engine, job: Job, give_up: Callable[[], bool] | None = None) -> 
         if not ended:
             container.signal("SIGKILL")
             container.wait(30)
-        state = container.state()
-        return Finished(
-            state["ExitCode"],
-            container.log(),
-            container.outputs() if ended and job.inputs else {},
-            timed_out=not ended,
-            out_of_memory=bool(state.get("OOMKilled")),
-        )
+        outputs = container.outputs() if ended and job.inputs else {}
+        return replace(container.ending(), outputs=outputs, timed_out=not ended)
 
 
 def has_volume(engine: Engine, name: str) -> bool:
@@ -206,6 +219,7 @@ def shares_files(engine: Engine) -> bool:
 
 
 def remove_own(engine: Engine) -> None:
+    """Removes the containers that this process made."""
     with contextlib.suppress(Unavailable):
         for identifier, owner in _owned(engine):
             if owner == _owner():
@@ -213,7 +227,7 @@ def remove_own(engine: Engine) -> None:
 
 
 def remove_orphans(engine: Engine) -> None:
-    """Remove what a killed command of this machine left. Another machine's are for it to judge."""
+    """Removes what a killed command of this machine left. Another machine's are for it to judge."""
     for identifier, owner in _owned(engine):
         machine, _, identity = owner.partition("|")
         pid = identity.partition(" ")[0]
@@ -247,6 +261,7 @@ def _owner() -> str:
 
 
 def host_config(engine: Engine, job: Job) -> Any:
+    """Returns the job's settings as the engine's `HostConfig`."""
     mounts = [*job.mounts, *((folder, folder) for folder in job.gpus.folders)]
     needs_tmp = job.read_only and not any(target.rstrip("/") == "/tmp" for _, target in mounts)
     requests_ = []

@@ -2,15 +2,12 @@
 
 from msgspec import structs
 
-from imagegate.config.overlay_pins import final_hashes, final_imports
 from imagegate.config.stages import BaseStage
 from imagegate.errors import BadInput
 from imagegate.hashing import fingerprint, sha256
 from imagegate.image.proofs import check_proofs, proved_overlays
 from imagegate.image.variant import Variant
-from imagegate.kernels.plan import definition_hash as kernels_hash
-from imagegate.verify.checks.files.settings import FilesStage
-from imagegate.verify.checks.ptx.settings import PtxStage
+from imagegate.verify.checks.protocol import check_of
 
 
 def definitions(variant: Variant, version: int | None = None) -> dict[str, str]:
@@ -20,6 +17,7 @@ def definitions(variant: Variant, version: int | None = None) -> dict[str, str]:
 
 
 def stage_files(variant: Variant, stage: BaseStage) -> dict[str, bytes]:
+    """Returns the bytes of each file of the repository that the stage names."""
     files = {}
     for name in stage.repository_files():
         named_by = f"{variant.described_in}: the stage '{stage.name}'"
@@ -33,7 +31,7 @@ def stage_files(variant: Variant, stage: BaseStage) -> dict[str, bytes]:
 
 
 def _definition(variant: Variant, stage: BaseStage, version: int) -> str:
-    config, pins = variant.config, variant.pins
+    config, proved = variant.config, proved_overlays(variant, stage)
     # Python reads either line end alike, so a checkout with CRLF must not void another machine's evidence.
     files = {
         name: sha256(data.replace(b"\r\n", b"\n") if name.endswith(".py") else data)
@@ -45,19 +43,10 @@ def _definition(variant: Variant, stage: BaseStage, version: int) -> str:
         "version": version,
         "python": config.python,
         "files": files,
-        "proves": proved_overlays(variant, stage),
+        "proves": proved,
     }
-    proved = proved_overlays(variant, stage)
     if by_files := [name for name in proved if variant.overlay_definitions[name].proves == "files"]:
         parts["proves_files"] = by_files
     if stage.needs and config.device:
         parts["gpus"] = config.device.count_with
-    if isinstance(stage, FilesStage):
-        parts["expects"] = (
-            final_hashes(pins.overlays, variant.enabled),
-            final_imports(pins.overlays, variant.enabled),
-            pins.locations,
-        )
-    if isinstance(stage, PtxStage):
-        parts["expects"] = kernels_hash(variant.repository, config, pins.base.stand_in)
-    return fingerprint(parts)
+    return fingerprint({**parts, **check_of(stage, variant).definition()})

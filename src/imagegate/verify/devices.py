@@ -21,6 +21,8 @@ NVIDIA = Device(
 
 @dataclass(frozen=True)
 class Offer:
+    """The way in which an engine gives a container GPUs, if it has one."""
+
     # None if no way gave enough GPUs.
     gpus: Gpus | None
     # The device for the evidence, or else why each way failed.
@@ -28,6 +30,7 @@ class Offer:
 
 
 def find_gpus(engine: Engine, image: Image, python: str, device: Device | None, count: int) -> Offer:
+    """Returns the first way in which a container of the image really sees `count` GPUs, or why each failed."""
     device = device or NVIDIA
     tried = []
     for way, gpus in _ways(engine, image, device, tuple(map(str, range(count)))):

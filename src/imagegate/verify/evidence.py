@@ -17,6 +17,8 @@ _SPEED_UNIT = re.compile(rf"(.*(/|per ))?{_TIME}|{_TIME}(/| per ).+")
 
 
 class Measurement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A value that a stage measured, with its limits."""
+
     name: str
     # JSON has no NaN or infinity, so those stand as text. Text is never within a limit, and NaN needs none to fail.
     value: float | str
@@ -26,6 +28,7 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
 
     @property
     def within_limits(self) -> bool:
+        """Returns whether the value keeps its limits."""
         if isinstance(self.value, str):
             return self.max is None and self.min is None and self.value != "nan"
         return (self.max is None or self.value <= self.max) and (self.min is None or self.value >= self.min)
@@ -62,6 +65,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def is_proof(self) -> bool:
+        """Returns whether this finding, on a control, shows that the stage needs what the control lacks."""
         return self.result == "failed" and (self.conclusive if self.proof is None else self.proof)
 
 

@@ -25,7 +25,7 @@ _KILLED = 128 + signal.SIGKILL
 _DEEPEST_OUTPUTS = 64
 
 
-class _Answer(msgspec.Struct, frozen=True):
+class _Verdict(msgspec.Struct, frozen=True):
     summary: str
     problems: list[str]
     measurements: list[dict[str, Any]] = []
@@ -65,7 +65,7 @@ def judge(stage: BaseStage, run: ProbeRun) -> Finding:
 def judge_answer(reported: object, log: str) -> Finding:
     """Returns a pass only for a whole answer that names no problem and keeps every limit."""
     try:
-        answer = msgspec.convert(reported, _Answer)
+        answer = msgspec.convert(reported, _Verdict)
         listed = msgspec.convert(answer.measurements, list[_Reported])
         measurements, outputs = tuple(map(_measurement, listed)), _storable(answer.outputs)
     except msgspec.ValidationError as error:

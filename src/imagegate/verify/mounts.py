@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from imagegate.config.stages import BaseStage, Mount
+from imagegate.engine import containers
+from imagegate.engine.client import Engine
+from imagegate.errors import BadInput, Unavailable
 from imagegate.hashing import fingerprint, sha256_of_file
 from imagegate.image.variant import Variant
 
@@ -17,6 +20,26 @@ def host_path(variant: Variant, mount: Mount) -> Path | None:
     """Returns the path that the mount binds, or None if its source can only be a volume's name."""
     path = variant.repository.root / mount.source
     return path if os.path.isabs(mount.source) or (mount.source and os.path.lexists(path)) else None
+
+
+def mounts_of(variant: Variant, engine: Engine, stage: BaseStage) -> list[tuple[str, str]]:
+    """Returns the stage's mounts as that engine takes them. A missing source never becomes an empty one."""
+    return [(_source(variant, engine, stage, mount), mount.target) for mount in stage.mounts]
+
+
+def _source(variant: Variant, engine: Engine, stage: BaseStage, mount: Mount) -> str:
+    named = f"{variant.described_in}: the stage '{stage.name}' mounts {mount.source}"
+    if path := host_path(variant, mount):
+        # Docker refuses a path that its host lacks. Podman would make it.
+        if engine.is_podman and containers.shares_files(engine) and not os.path.exists(path):
+            raise Unavailable(f"{named}, which does not exist", remedy="Put it there, or correct `source`.")
+        return mount.source if os.path.isabs(mount.source) else os.path.realpath(path)
+    if not containers.has_volume(engine, mount.source):
+        raise BadInput(
+            f"{named}, which is neither in the repository nor a volume of the engine at {engine.host}",
+            remedy="Correct `source`, add that folder to the repository, or create and fill that volume.",
+        )
+    return mount.source
 
 
 def mounted_files(variant: Variant, stage: BaseStage) -> str:

@@ -22,11 +22,12 @@ def stored(image_id: str) -> list[Evidence]:
 
 
 def newest(image_id: str, variant: str, stage: str) -> Evidence | None:
+    """Returns the stage's last result on the image, if there is one."""
     return _read(_folder(image_id) / variant / f"{stage}.json", Evidence)
 
 
 def record(evidence: Evidence) -> None:
-    """A stage that could not run here does not erase the verdict that it got elsewhere or earlier."""
+    """Stores the result. A stage that could not run does not erase the verdict that it got earlier."""
     if evidence.result == "failed" and evidence.conclusive:
         # First, and under a name of its own: no later pass replaces it.
         name = f"{evidence.stage}-{fingerprint(evidence)[:16]}.json"
@@ -43,15 +44,17 @@ def record(evidence: Evidence) -> None:
 
 
 def usual_seconds(variant: str, stage: str) -> float:
-    """How long the stage took last time, on any image."""
+    """Returns how long the stage took last time, on any image."""
     return _read(_duration_path(variant, stage), float) or 0.0
 
 
 def control_finding(image_id: str, definition: str, device: str) -> Finding | None:
+    """Returns what this check found on the control before, if that was stored."""
     return _read(_control_path(image_id, definition, device), Finding)
 
 
 def record_control(image_id: str, definition: str, device: str, finding: Finding) -> None:
+    """Stores what a check found on a control."""
     storage.write_atomically(_control_path(image_id, definition, device), msgspec.json.encode(finding))
 
 

@@ -1,7 +1,6 @@
 """A variant's in-container stages as one Python file, for hosts that offer a container and no engine."""
 
 import base64
-import importlib
 import io
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -15,7 +14,9 @@ from imagegate.engine.containers import WORK
 from imagegate.errors import BadInput
 from imagegate.image.inspect.probing import probe_files
 from imagegate.image.variant import Variant
+from imagegate.verify.checks.protocol import check_of
 from imagegate.verify.devices import NVIDIA
+from imagegate.verify.executors.protocol import Probe
 from imagegate.verify.probes import standalone
 
 _HEADING = "#!/usr/bin/env python3\n# Written by `imagegate standalone"
@@ -23,6 +24,8 @@ _HEADING = "#!/usr/bin/env python3\n# Written by `imagegate standalone"
 
 @dataclass(frozen=True)
 class StandaloneScript:
+    """The file's text, and the names of the stages in it."""
+
     text: str
     stages: tuple[str, ...]
     # Those that need an engine.
@@ -30,20 +33,20 @@ class StandaloneScript:
 
 
 def bundle(variant: Variant, stages: Sequence[BaseStage]) -> StandaloneScript:
-    files = {f"probes/{name}": data for name, data in probe_files().items()}
+    """Returns a Python file that runs those of the stages that need no engine. Raises BadInput if none is such."""
     planned = {}
+    files: dict[str, bytes] = {}
     for stage in stages:
-        check = importlib.import_module(f"imagegate.verify.checks.{stage.check}.check")
-        # A check that has `request` does its work in the probe of its own name.
-        if hasattr(check, "request"):
-            planned[stage.name] = _planned(stage, check.request(stage, variant))
-            inputs = check.inputs(stage, variant) if hasattr(check, "inputs") else {}
-            files |= {f"stages/{stage.name}/{name}": data for name, data in inputs.items()}
+        if probe := check_of(stage, variant).standalone():
+            planned[stage.name] = _planned(stage, probe)
+            code = probe_files(probe.module, standalone.GPU_PROBE)
+            files |= {f"probes/{name}": data for name, data in code.items()}
+            files |= {f"stages/{stage.name}/{name}": data for name, data in probe.inputs.items()}
     left_out = tuple(stage.name for stage in stages if stage.name not in planned)
     if not planned:
         raise BadInput(
             f"no stage can run without an engine: {', '.join(left_out)}",
-            remedy="Choose a script stage, or one of the checks files, imports, modules, flags and package.",
+            remedy="Choose a stage that needs only the image's Python, such as a script stage.",
         )
     count_with = (variant.config.device or NVIDIA).count_with
     plan = {"variant": variant.name, "count_with": count_with, "stages": list(planned.values())}
@@ -55,22 +58,23 @@ def bundle(variant: Variant, stages: Sequence[BaseStage]) -> StandaloneScript:
 
 
 def is_bundle(path: Path) -> bool:
+    """Returns whether `bundle` wrote this file."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
         return file.read(len(_HEADING)) == _HEADING.encode()
 
 
-def _planned(stage: BaseStage, request: Mapping[str, object]) -> dict[str, object]:
+def _planned(stage: BaseStage, probe: Probe) -> dict[str, object]:
     def moved(value: object) -> object:
         inside = isinstance(value, str) and value.startswith(f"{WORK}/")
         return standalone.FOLDER + str(value).removeprefix(WORK) if inside else value
 
     return {
         "name": stage.name,
-        "probe": stage.check,
-        "request": {key: moved(value) for key, value in request.items()},
-        "env": stage.env,
+        "probe": probe.module,
+        "request": {key: moved(value) for key, value in probe.request.items()},
+        "env": {**stage.env, **probe.env},
         "timeout": stage.timeout,
         "read_only": stage.read_only,
         "gpus": stage.gpus if stage.needs else 0,

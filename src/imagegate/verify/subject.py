@@ -1,84 +1,33 @@
 """The image under test, as a check sees it."""
 
-import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
-from imagegate.config.stages import BaseStage, Mount
-from imagegate.engine import containers
-from imagegate.engine.client import Engine, Image
-from imagegate.engine.containers import Gpus, Job
-from imagegate.engine.files import ImageFiles
-from imagegate.errors import BadInput, Unavailable
-from imagegate.image.inspect.probing import ProbeRun, run_probe
-from imagegate.image.inspect.survey import Located, Surveyor
-from imagegate.image.variant import Variant
-from imagegate.verify.evidence import Finding
-from imagegate.verify.findings import judge
-from imagegate.verify.mounts import host_path
+from imagegate.engine.client import Image
+from imagegate.image.inspect.baseline import Baseline, read_baseline
+from imagegate.image.labels import BuildLabels
+from imagegate.verify.executors.protocol import Executor
+from imagegate.verify.mounts import mounts_of as mounts_of
 
-PROBES = "imagegate.verify.probes"
+UNKNOWN_BASE = "the image does not record its base, and is not built on one that this engine has"
 
 
 @dataclass(frozen=True)
 class Subject:
-    variant: Variant
-    engine: Engine
+    """An image's settings, and the executor through which a check reaches all else of it."""
+
+    executor: Executor
     image: Image
-    files: ImageFiles
     # What names exactly this image to another program: a reference by digest, or else the ID.
     name: str
-    gpus: Gpus
+    # Returns the controls with these keys, for a check that runs another image beside this one.
+    controls: Callable[[Collection[str]], Mapping[str, Image]] = lambda _: {}
 
-    def locate(self, paths: Collection[str]) -> Mapping[str, Located]:
-        """Where the image's Python finds each file."""
-        return Surveyor(self.engine, self.image, self.variant.config.python, {}).survey(paths).files
-
-    def job(self, stage: BaseStage, inputs: Mapping[str, bytes] | None = None) -> Job:
-        """A container with the stage's settings, and otherwise the image's own."""
-        return Job(
-            self.image,
-            None,
-            inputs=inputs or {},
-            env=stage.env,
-            user=stage.user,
-            timeout=stage.timeout,
-            memory=stage.memory,
-            shm_size=stage.shm_size,
-            mounts=mounts_of(self.variant, self.engine, stage),
-            read_only=stage.read_only,
-            gpus=self.gpus,
-        )
-
-    def ask(
-        self, stage: BaseStage, name: str, request: object, inputs: Mapping[str, bytes] | None = None
-    ) -> ProbeRun:
-        """Run `verify/probes/<name>.py`, for a check that judges the answer itself."""
-        job = self.job(stage, inputs)
-        return run_probe(self.engine, job, self.variant.config.python, f"{PROBES}.{name}", request)
-
-    def probe(
-        self, stage: BaseStage, name: str, request: object, inputs: Mapping[str, bytes] | None = None
-    ) -> Finding:
-        """Run a probe that answers as `probes.report.answer` does."""
-        return judge(stage, self.ask(stage, name, request, inputs))
-
-
-def mounts_of(variant: Variant, engine: Engine, stage: BaseStage) -> list[tuple[str, str]]:
-    """Returns the stage's mounts as that engine takes them. A missing source never becomes an empty one."""
-    return [(_source(variant, engine, stage, mount), mount.target) for mount in stage.mounts]
-
-
-def _source(variant: Variant, engine: Engine, stage: BaseStage, mount: Mount) -> str:
-    named = f"{variant.described_in}: the stage '{stage.name}' mounts {mount.source}"
-    if path := host_path(variant, mount):
-        # Docker refuses a path that its host lacks. Podman would make it.
-        if engine.is_podman and containers.shares_files(engine) and not os.path.exists(path):
-            raise Unavailable(f"{named}, which does not exist", remedy="Put it there, or correct `source`.")
-        return mount.source if os.path.isabs(mount.source) else os.path.realpath(path)
-    if not containers.has_volume(engine, mount.source):
-        raise BadInput(
-            f"{named}, which is neither in the repository nor a volume of the engine at {engine.host}",
-            remedy="Correct `source`, add that folder to the repository, or create and fill that volume.",
-        )
-    return mount.source
+    def baseline(self, variant: str) -> Baseline | None:
+        """Returns what the image's base held: as its labels record, or else by a survey of the pinned base."""
+        labels = BuildLabels.read(self.image.labels)
+        recorded = read_baseline(labels.baseline)
+        # Another variant's labels may have come down from the base, and then describe the base's own base.
+        if recorded and labels.variant == variant:
+            return recorded
+        return self.executor.survey_base(self.image) or recorded

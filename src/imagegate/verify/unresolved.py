@@ -10,16 +10,18 @@ from imagegate.config.variant import VariantConfig
 from imagegate.engine.client import Engine, Image
 from imagegate.engine.containers import Job
 from imagegate.engine.files import ImageFiles
-from imagegate.verify.checks.libraries.check import Named, declared_files, resolve
+from imagegate.engine.layers import LayerSizes
+from imagegate.image.inspect.probing import run_probe
+from imagegate.verify.checks.image_tree import ImageTree
+from imagegate.verify.checks.libraries.inventory import Inventory, inventory_probe
+from imagegate.verify.checks.libraries.resolution import Named, declared_files, resolve
 from imagegate.verify.checks.libraries.settings import LibrariesStage
-from imagegate.verify.image_tree import ImageTree
-from imagegate.verify.inventory import Inventory, take_inventory
 
 
 def unresolved_libraries(
     engine: Engine, base: Image, config: VariantConfig, env: Mapping[str, str], added: Mapping[str, bytes]
 ) -> list[str]:
-    """One line for each problem. Nothing is built.
+    """Returns one line for each library that would not load on `base`. Nothing is built.
 
     `env` is what the variant sets, and `added` are the files that its kit, overlays and kernels would bring, by
     their real paths. Those are judged with whatever the variant's `libraries` stages name in the base.
@@ -30,10 +32,11 @@ def unresolved_libraries(
         stages = [LibrariesStage(name="libraries")]
     problems = []
     with ImageFiles(engine, base) as files:
-        tree = ImageTree(engine, base, files, added)
+        tree = ImageTree(files, LayerSizes.of(engine, base), added)
         for stage in stages:
-            job = Job(base, None, env={**env, **stage.env})
-            probe = take_inventory(stage, engine, job, config.python)
+            asked = inventory_probe(stage, base, {**base.env, **env, **stage.env})
+            job = Job(base, None, env={**env, **stage.env, **asked.env})
+            probe = run_probe(engine, job, config.python, asked.module, asked.request)
             if not probe.answered:
                 return [f"`{config.python}` does not run: {probe.finished.log.strip()[-300:]}"]
             inventory = msgspec.convert(probe.answer, Inventory)

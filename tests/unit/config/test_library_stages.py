@@ -16,7 +16,7 @@ def load(workspace, text):
 
 
 def test_the_example_in_the_manual_is_valid(workspace):
-    (example,) = re.findall(r"```yaml\n(.*?)```", (PROJECT / "docs/libraries.md").read_text(), re.DOTALL)
+    example, *_ = re.findall(r"```yaml\n(.*?)```", (PROJECT / "docs/libraries.md").read_text(), re.DOTALL)
     checks = [stage.check for stage in load(workspace, example).stages]
     assert checks == ["libraries", "modules", "flags", "package"]
 

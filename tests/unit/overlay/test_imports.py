@@ -112,7 +112,7 @@ def probe(workspace, *wanted, file=FILE):
     """The problems, and whether the package had to be imported."""
     workspace.write(PACKAGES)
     asked = [(file, need) for need in wanted]
-    code = f"import json, imagegate.verify.probes.needs as probe; print(json.dumps(probe.unmet({asked})))"
+    code = f"import json, imagegate.verify.checks.files.probes.needs as probe; print(json.dumps(probe.unmet({asked})))"
     argv = [sys.executable, "-B", "-c", code]
     printed = subprocess.run(argv, cwd=workspace.root, capture_output=True, text=True, check=True).stdout
     return json.loads(printed.splitlines()[-1]), "heavy was imported" in printed

@@ -21,7 +21,7 @@ SERVE = "import demo.core\nprint(demo.core.LIMIT)\n"
 SITE = f"lib/python{sys.version_info.major}.{sys.version_info.minor}/site-packages"
 JUDGE = """\
 import json, os, sys
-from imagegate.verify.probes import entry_view
+from imagegate.verify.checks.files.probes import entry_view
 sys.path[0] = os.getcwd()
 print(json.dumps(vars(entry_view.judge(json.load(sys.stdin)))))
 """

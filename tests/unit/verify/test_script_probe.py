@@ -11,10 +11,10 @@ import pytest
 from imagegate.config.repository import Repository
 from imagegate.errors import BadInput
 from imagegate.image.inspect.probing import probe_files
-from imagegate.verify.checks.script import check
+from imagegate.verify.checks.script.check import ScriptCheck
+from imagegate.verify.checks.script.probes import results_file
 from imagegate.verify.checks.script.settings import ScriptStage
 from imagegate.verify.findings import judge_answer
-from imagegate.verify.probes import results_file
 
 
 @pytest.fixture
@@ -27,12 +27,13 @@ def run(tmp_path, workspace):
         workspace.write({"app/.keep": "", **{f"app/{name}": text for name, text in (image or {}).items()}})
         stage = ScriptStage(name="s", script="scripts/check.py", helpers=tuple(f"scripts/{n}" for n in files))
         target = SimpleNamespace(repository=Repository(workspace.root), described_in="image.yaml")
-        request = json.dumps(check.request(stage, target)).replace("/.imagegate", str(tmp_path))
-        placed = {**probe_files(), **check.inputs(stage, target), "request.json": request, "out/.keep": ""}
+        asked = ScriptCheck(stage, target).probe()
+        request = json.dumps(asked.request).replace("/.imagegate", str(tmp_path))
+        placed = {**probe_files(asked.module), **asked.inputs, "request.json": request, "out/.keep": ""}
         workspace.write({f"../{name}": data for name, data in placed.items()})
         python = sys.executable if pytest else os.path.realpath(sys.executable)
         done = subprocess.run(
-            [python, tmp_path / "launch.py", "imagegate.verify.probes.script"],
+            [python, tmp_path / "launch.py", asked.module],
             cwd=workspace.root / "app",
             # The Python outside the virtual environment may have pytest too.
             env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", **({} if pytest else hiding), **(env or {})},
@@ -275,4 +276,4 @@ def test_the_images_own_code_stays_optimized_and_a_helper_keeps_its_lines(run):
 def test_fault_45_two_files_for_one_place_are_an_error():
     stage = ScriptStage(name="s", script="scripts/check.py", helpers=("other/check.py",))
     with pytest.raises(BadInput, match="would both lie beside the script"):
-        check.request(stage, SimpleNamespace(described_in="image.yaml"))
+        ScriptCheck(stage, SimpleNamespace(described_in="image.yaml")).request()

@@ -25,20 +25,23 @@ _describe: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 
 
 def convert(node: yaml.Node, schema: type[T]) -> T:
+    """Returns the node as a value of `schema`. Raises BadInput, with the file and line, where it is none."""
     value: T = _convert(node, _describe(schema), "")
     return value
 
 
 def place(node: yaml.Node) -> str:
+    """Returns where the node starts, as `file:line`."""
     return f"{node.start_mark.name}:{node.start_mark.line + 1}"
 
 
 def fail(node: yaml.Node, problem: str, remedy: str) -> NoReturn:
+    """Raises BadInput for a problem at this node."""
     raise BadInput(f"{place(node)}: {problem}", remedy=remedy)
 
 
 def entries(node: yaml.MappingNode) -> Entries:
-    """Key text to (key node, value node), with `<<` merges applied and repeated keys refused."""
+    """Returns (key node, value node) by the key's text, with `<<` merges applied and repeated keys refused."""
     merged: Entries = {}
     own: Entries = {}
     for key, value in node.value:
@@ -216,7 +219,7 @@ def _found(node: yaml.Node) -> str:
 
 
 def expected(described: inspect.Type) -> str:
-    """A type in words."""
+    """Returns the type in words, such as "a whole number (at least 1)"."""
     if isinstance(described, inspect.Metadata) and described.extra and "expected" in described.extra:
         return str(described.extra["expected"])
     kind = _bare(described)

@@ -1,6 +1,7 @@
 """Running one of our probes in an image, whatever its entry point, user and working directory are."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
@@ -14,28 +15,41 @@ from imagegate.engine import containers
 from imagegate.engine.client import Engine
 from imagegate.engine.containers import WORK, Finished, Job
 
-_PACKAGE = Path(imagegate.__file__).parent
+_ROOT = Path(imagegate.__file__).parents[1]
+_OWN_IMPORT = re.compile(r"(?m)^ *(?:from|import) (imagegate[\w.]*)(?: import (\([^)]*\)|.*))?")
 
 
 @dataclass(frozen=True)
 class ProbeRun:
+    """How a probe's container ended, and the probe's answer if it gave one."""
+
     finished: Finished
     answered: bool
     answer: Any = None
 
 
 @cache
-def probe_files() -> Mapping[str, bytes]:
-    """The launcher, and every `probes` package under its real name, so that probes can import each other."""
-    files = {
-        "launch.py": (_PACKAGE / "image/inspect/probes/launch.py").read_bytes(),
-        "imagegate/__init__.py": b"",
-    }
-    for source in sorted(_PACKAGE.glob("**/probes/*.py")):
-        name = source.relative_to(_PACKAGE.parent)
-        files |= {f"{package}/__init__.py": b"" for package in name.parents[1:-1]}
-        files[name.as_posix()] = source.read_bytes()
+def probe_files(*modules: str) -> Mapping[str, bytes]:
+    """Returns the launcher, these probes and what they import of ours, by path. With none named, all probes."""
+    files = {"launch.py": (_ROOT / "imagegate/image/inspect/probes/launch.py").read_bytes()}
+    waiting = [_source(module) for module in modules] or [
+        path
+        for pattern in ("probe.py", "probes/*.py")
+        for path in sorted(_ROOT.glob(f"imagegate/**/{pattern}"))
+    ]
+    while waiting:
+        name = (source := waiting.pop()).relative_to(_ROOT)
+        if str(name) not in files and source.is_file():
+            # A package's own module may import what the image lacks.
+            files |= {f"{package}/__init__.py": b"" for package in name.parents[:-1]}
+            files[str(name)] = source.read_bytes()
+            for module, names in _OWN_IMPORT.findall(files[str(name)].decode()):
+                waiting += [_source(module), *(_source(f"{module}.{n}") for n in re.findall(r"\w+", names))]
     return files
+
+
+def _source(module: str) -> Path:
+    return _ROOT / f"{module.replace('.', '/')}.py"
 
 
 def run_probe(
@@ -46,8 +60,8 @@ def run_probe(
     request: object,
     give_up: Callable[[], bool] | None = None,
 ) -> ProbeRun:
-    """Call `run(request)` of `module` in a container made as `job` says, but for its argv."""
-    inputs = {**probe_files(), "request.json": msgspec.json.encode(request), **job.inputs}
+    """Returns the outcome of `run(request)` of `module`, in a container made as `job` says, but for its argv."""
+    inputs = {**probe_files(module), "request.json": msgspec.json.encode(request), **job.inputs}
     job = replace(job, argv=[python, "-u", f"{WORK}/launch.py", module], inputs=inputs)
     finished = containers.run(engine, job, give_up)
     try:

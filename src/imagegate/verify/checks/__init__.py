@@ -1,4 +1,4 @@
-"""The kinds of check: one folder for each, with its `settings.py`, its `check.py` and any `probes/`.
+"""The kinds of check: a folder for each, with `settings.py`, `check.py` and, to run in the image, `probe.py`.
 
 Reading image.yaml imports this module and each `settings.py`, so those import nothing but configuration.
 """

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from imagegate.config.schema import Settings, VariableName, doc, shaped
 from imagegate.config.stages import BaseStage
@@ -32,6 +32,10 @@ class NativeModule(Settings, frozen=True, kw_only=True):
     def __str__(self) -> str:
         return f"{self.name} (flag {self.flag})" if self.flag else self.name
 
+    def declared(self, smoke: bool) -> dict[str, object]:
+        """Returns the module as `probes.loading` takes it, with or without its smoke call."""
+        return {**structs.asdict(self), "title": str(self), "smoke": self.smoke if smoke else None}
+
 
 class NativeLibrary(Settings, frozen=True, kw_only=True):
     """A shared library that is no Python module."""
@@ -49,6 +53,7 @@ class ModuleStage(BaseStage, frozen=True, kw_only=True):
 
     @property
     def native_modules(self) -> tuple[NativeModule, ...]:
+        """Returns `modules`, each in its long form."""
         return tuple(NativeModule(name=each) if isinstance(each, str) else each for each in self.modules)
 
 
@@ -59,4 +64,5 @@ class LibraryStage(ModuleStage, frozen=True, kw_only=True):
 
     @property
     def native_libraries(self) -> tuple[NativeLibrary, ...]:
+        """Returns `libraries`, each in its long form."""
         return tuple(NativeLibrary(path=each) if isinstance(each, str) else each for each in self.libraries)

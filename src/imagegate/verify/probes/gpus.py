@@ -7,6 +7,7 @@ from typing import Any
 
 
 def run(request: dict[str, Any]) -> dict[str, Any]:
+    """Returns the `count` of GPUs and the first one's `name`, which holds the error if counting failed."""
     module, _, function = request["count_with"].partition(":")
     try:
         count = int(operator.attrgetter(function)(importlib.import_module(module))())

@@ -18,13 +18,15 @@ _CUT_SHORT = re.compile(r": (it hung for \d+ s|the process was killed by signal 
 
 @dataclass(frozen=True)
 class CallResult:
+    """What a call returned, or why it did not return."""
+
     value: Any = None
     # How it went wrong, as the end of a sentence.
     failure: str | None = None
 
 
 def isolated(function: Callable[[], Any], seconds: int = 0) -> CallResult:
-    """What `function` returns, which must be JSON. The child is a fork, so it has what is imported here."""
+    """Returns what `function` returns, which must be JSON, or how it failed. It runs in a fork of this process."""
     sys.stdout.flush()
     sys.stderr.flush()
     # Not a pipe, which a process that the child leaves behind would hold open.
@@ -56,6 +58,7 @@ def conclusive(problems: Iterable[str]) -> bool:
 
 
 def described(error: BaseException) -> str:
+    """Returns the error's class and message in one line."""
     return f"{type(error).__name__}: {error}".splitlines()[0][:1000]
 
 

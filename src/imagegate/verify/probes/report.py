@@ -12,5 +12,5 @@ COULD_NOT_RUN = 2
 def answer(
     summary: str, problems: Sequence[str] = (), measurements: Sequence[Any] = (), **more: Any
 ) -> Answer:
-    """`summary` says what passed. Each problem is one line that names its cause."""
+    """Returns a probe's answer. `summary` says what passed. Each problem is one line that names its cause."""
     return {"summary": summary, "problems": list(problems), "measurements": list(measurements), **more}

@@ -21,11 +21,14 @@ from typing import Any
 
 # In a request, this stands for the folder that the stage's files are unpacked into.
 FOLDER = "@STAGE@"
+GPU_PROBE = "imagegate.verify.probes.gpus"
 _LOG_LINES = 40
 
 
 @dataclass(frozen=True)
-class Result:
+class StageReport:
+    """One stage's entry in the JSON."""
+
     name: str
     result: str
     summary: str
@@ -34,7 +37,10 @@ class Result:
 
 
 def main(packed: str) -> int:
-    """`packed` is a zip of `plan.json`, `probes/` and `stages/NAME/`, in base 64."""
+    """Runs the chosen stages, and returns the exit status.
+
+    `packed` is a zip of `plan.json`, `probes/` and `stages/NAME/`, in base 64.
+    """
     archive = zipfile.ZipFile(io.BytesIO(base64.b64decode(packed)))
     plan = json.loads(archive.read("plan.json"))
     parser = argparse.ArgumentParser(description=__doc__)
@@ -66,23 +72,23 @@ def main(packed: str) -> int:
     return 4 if "failed" in found else 5 if "not-run" in found else 0
 
 
-def _run_stage(archive: zipfile.ZipFile, stage: dict[str, Any], count_with: str) -> Result:
+def _run_stage(archive: zipfile.ZipFile, stage: dict[str, Any], count_with: str) -> StageReport:
     name = stage["name"]
     if stage["gpus"]:
-        seen, _ = _probe(archive, {**stage, "probe": "gpus", "request": {"count_with": count_with}})
+        seen, _ = _probe(archive, {**stage, "probe": GPU_PROBE, "request": {"count_with": count_with}})
         if isinstance(seen, str) or seen["count"] < stage["gpus"]:
             count = 0 if isinstance(seen, str) else seen["count"]
-            return Result(name, "not-run", f"needs {stage['gpus']} GPU, and this container has {count}")
+            return StageReport(name, "not-run", f"needs {stage['gpus']} GPU, and this container has {count}")
     if absent := [folder for folder in stage["mounts"] if not os.path.exists(folder)]:
-        return Result(name, "not-run", f"needs {', '.join(absent)}, which this container lacks")
+        return StageReport(name, "not-run", f"needs {', '.join(absent)}, which this container lacks")
     answer, log = _probe(archive, stage)
     if isinstance(answer, str):
-        return Result(name, "failed", answer, log)
+        return StageReport(name, "failed", answer, log)
     problems = [*answer["problems"], *filter(None, map(_beyond_limits, answer["measurements"]))]
     summary = "\n    ".join(problems) or answer["summary"]
     if stage["read_only"] and not problems and not os.statvfs("/").f_flag & os.ST_RDONLY:
         summary += "; but on this container's root, which is not read-only"
-    return Result(name, "failed" if problems else "passed", summary, log, answer["measurements"])
+    return StageReport(name, "failed" if problems else "passed", summary, log, answer["measurements"])
 
 
 def _probe(archive: zipfile.ZipFile, stage: dict[str, Any]) -> tuple[Any, str]:
@@ -99,13 +105,7 @@ def _probe(archive: zipfile.ZipFile, stage: dict[str, Any]) -> tuple[Any, str]:
             os.makedirs(os.path.dirname(f"{folder}/{name}"), exist_ok=True)
             with open(f"{folder}/{name}", "wb") as file:
                 file.write(data)
-        argv = [
-            sys.executable,
-            "-B",
-            "-u",
-            f"{folder}/launch.py",
-            f"imagegate.verify.probes.{stage['probe']}",
-        ]
+        argv = [sys.executable, "-B", "-u", f"{folder}/launch.py", stage["probe"]]
         with open(f"{folder}/out/log", "r+", encoding="utf-8", errors="replace") as log:
             status = _call(argv, stage, log.fileno())
             log.seek(0)

@@ -12,6 +12,7 @@ import sys
 
 
 def main() -> None:
+    """Runs the probe that is named on the command line, writes its answer, and exits."""
     # The engine reads the two streams apart, and could log a final error long before the output that led to it.
     os.dup2(1, 2)
     # A name or a message from the image may hold what its encoding cannot write, such as a lone surrogate.

@@ -1,66 +1,87 @@
 """`check: files`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
 import msgspec
 from packaging.utils import canonicalize_name
 
-from imagegate.config.overlay_pins import base_hashes, final_hashes, final_imports
+from imagegate.config.overlay_pins import base_hashes, final_hashes, final_imports, final_modes
 from imagegate.image.inspect.baseline import Baseline
 from imagegate.image.inspect.package_set import Environment, introduced_flaws
-from imagegate.image.variant import Variant
-from imagegate.verify.baseline import UNKNOWN_BASE, baseline_of
 from imagegate.verify.checks.files.settings import FilesStage
+from imagegate.verify.checks.protocol import ProbeCheck
 from imagegate.verify.evidence import Finding
 from imagegate.verify.findings import judge
-from imagegate.verify.subject import Subject
+from imagegate.verify.subject import UNKNOWN_BASE, Subject
 
 
-def request(stage: FilesStage, variant: Variant) -> dict[str, object]:
-    """Returns the probe's request as far as the repository knows it, which is all that `standalone` has."""
-    pins = variant.pins
-    before = base_hashes(pins.overlays)
-    files = [
-        {"path": path, "sha256": after, "before": before[path], "locations": pins.locations.get(path, ())}
-        for path, after in final_hashes(pins.overlays, variant.enabled).items()
-    ]
-    needs = [
-        (path, need)
-        for path, listed in final_imports(pins.overlays, variant.enabled).items()
-        for need in listed
-        if not _is_optional(need, stage.optional_imports)
-    ]
-    return {
-        "files": files,
-        "needs": needs,
-        "entry_point": variant.config.entrypoint or (),
-        "accepted_paths": stage.accepted_paths,
-        "mounts": [mount.target for mount in stage.mounts],
-        "base_packages": None,
-    }
+class FilesCheck(ProbeCheck[FilesStage]):
+    """Judges the patched files, the entry point's view of them, and the set of packages."""
+
+    def definition(self) -> Mapping[str, object]:
+        """Returns what the pins expect of each file."""
+        pins, enabled = self.variant.pins, self.variant.enabled
+        expects = (
+            final_hashes(pins.overlays, enabled),
+            final_imports(pins.overlays, enabled),
+            pins.locations,
+        )
+        # Left out where there are none, so that evidence for pins without modes keeps its hash.
+        modes = final_modes(pins.overlays, enabled)
+        return {"expects": expects, **({"modes": modes} if modes else {})}
+
+    def request(self) -> dict[str, object]:
+        """Returns the probe's request as far as the repository knows it, which is all that `standalone` has."""
+        stage, pins, enabled = self.stage, self.variant.pins, self.variant.enabled
+        before, modes = base_hashes(pins.overlays), final_modes(pins.overlays, enabled)
+        files = [
+            {
+                "path": path,
+                "sha256": after,
+                "before": before[path],
+                "locations": pins.locations.get(path, ()),
+                "executable": modes.get(path),
+            }
+            for path, after in final_hashes(pins.overlays, enabled).items()
+        ]
+        needs = [
+            (path, need)
+            for path, listed in final_imports(pins.overlays, enabled).items()
+            for need in listed
+            if not _is_optional(need, stage.optional_imports)
+        ]
+        return {
+            "files": files,
+            "needs": needs,
+            "entry_point": self.variant.config.entrypoint or (),
+            "accepted_paths": stage.accepted_paths,
+            "mounts": [mount.target for mount in stage.mounts],
+            "base_packages": None,
+        }
+
+    def run(self, subject: Subject) -> Finding:
+        """Returns the probe's verdict, with the problems that the variant brought into the set of packages."""
+        base, image = subject.baseline(self.variant.name), subject.image
+        probe = self.probe(
+            entry_point=[*image.entrypoint, *image.command], base_packages=base and base.packages
+        )
+        run = subject.executor.probe(self.stage, image, probe)
+        if not run.answered:
+            return judge(self.stage, run)
+        answer = dict(run.answer)
+        environments = msgspec.convert(answer.pop("environments"), list[Environment])
+        if base:
+            answer["problems"] += dict.fromkeys(_package_problems(self.stage, environments, base))
+        else:
+            answer["summary"] += f"; its packages were not compared with the base's, since {UNKNOWN_BASE}"
+        return judge(self.stage, replace(run, answer=answer))
 
 
 def _is_optional(need: str, optional: tuple[str, ...]) -> bool:
     """A module stands for everything in it."""
     return any(fnmatchcase(f"{need.replace(':', '.')}.", f"{name}.*") for name in optional)
-
-
-def run(stage: FilesStage, subject: Subject) -> Finding:
-    """Returns the verdict on the patched files, on the entry point's view of them, and on the set of packages."""
-    base, image = baseline_of(subject), subject.image
-    known = {"entry_point": [*image.entrypoint, *image.command], "base_packages": base and base.packages}
-    probe = subject.ask(stage, "files", request(stage, subject.variant) | known)
-    if not probe.answered:
-        return judge(stage, probe)
-    answer = dict(probe.answer)
-    environments = msgspec.convert(answer.pop("environments"), list[Environment])
-    if base:
-        answer["problems"] += dict.fromkeys(_package_problems(stage, environments, base))
-    else:
-        answer["summary"] += f"; its packages were not compared with the base's, since {UNKNOWN_BASE}"
-    return judge(stage, replace(probe, answer=answer))
 
 
 def _package_problems(

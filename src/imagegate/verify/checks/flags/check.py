@@ -1,21 +1,16 @@
 """`check: flags`."""
 
-from imagegate.image.variant import Variant
 from imagegate.verify.checks.flags.settings import FlagsStage
-from imagegate.verify.checks.modules.check import declaration, loading
-from imagegate.verify.evidence import Finding
-from imagegate.verify.subject import Subject
+from imagegate.verify.checks.protocol import ProbeCheck
 
 
-def request(stage: FlagsStage, _variant: Variant) -> dict[str, object]:
-    switched = [module for module in stage.native_modules if module.flag]
-    return {
-        "loading": loading(stage),
-        "parser": stage.parser,
-        "flags": {**{str(module.flag): module.default for module in switched}, **stage.flags},
-        "modules": [declaration(module, smoke=False) for module in switched],
-    }
+class FlagsCheck(ProbeCheck[FlagsStage]):
+    """Reads each flag with the server's own parser, and loads the modules that are switched on."""
 
-
-def run(stage: FlagsStage, subject: Subject) -> Finding:
-    return subject.probe(stage, "flags", request(stage, subject.variant))
+    def request(self) -> dict[str, object]:
+        """Returns the stage's keys, with every flag's default and the modules that have a flag."""
+        switched = [module for module in self.stage.native_modules if module.flag]
+        return super().request() | {
+            "flags": {**{str(module.flag): module.default for module in switched}, **self.stage.flags},
+            "modules": [module.declared(smoke=False) for module in switched],
+        }

@@ -17,6 +17,7 @@ class HostStage(BaseStage, frozen=True, kw_only=True, tag="host"):
     helpers: Annotated[tuple[str, ...], doc("Files whose change should void the signed result.")] = ()
 
     def repository_files(self) -> tuple[str, ...]:
+        """Returns `helpers`."""
         return self.helpers
 
     @property

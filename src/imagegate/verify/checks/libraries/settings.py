@@ -60,6 +60,7 @@ class LibrariesStage(LibraryStage, frozen=True, kw_only=True, tag="libraries"):
 
     @property
     def checksums(self) -> tuple[Checksums, ...]:
+        """Returns `manifests`, each in its long form."""
         return tuple(Checksums(path=each) if isinstance(each, str) else each for each in self.manifests)
 
     @property
@@ -69,6 +70,7 @@ class LibrariesStage(LibraryStage, frozen=True, kw_only=True, tag="libraries"):
 
     @property
     def driver_symbols(self) -> dict[str, tuple[str, ...]]:
+        """Returns the patterns of what each declared driver library exports, by its name."""
         libraries = (DriverLibrary(name=each) if isinstance(each, str) else each for each in self.driver)
         return {library.name: library.symbols for library in libraries}
 
@@ -84,5 +86,5 @@ class LibrariesStage(LibraryStage, frozen=True, kw_only=True, tag="libraries"):
 
 
 def version_range(wanted: str) -> SpecifierSet:
-    """`==2.1.0` would also take 2.1.0+cpu, which is another build; so a bare version is matched as text."""
+    """Returns the versions that `wanted` allows. A bare one is matched as text, since 2.1.0+cpu is another build."""
     return SpecifierSet(f"==={wanted}" if wanted[0].isalnum() and "*" not in wanted else wanted)

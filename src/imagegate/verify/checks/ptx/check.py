@@ -1,52 +1,76 @@
 """The `ptx` stage: the libraries in the image are what the source compiles to, and suit each declared GPU."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from imagegate.binary.cuda.ptx_scan import Code, damage_reported, opened, scan
-from imagegate.engine.files import ImageFiles
 from imagegate.errors import BadInput, Drift
 from imagegate.hashing import sha256
 from imagegate.host import storage
-from imagegate.image.build.kernel_target import kernel_target
 from imagegate.kernels import gate, gpus
 from imagegate.kernels.expectations import Expectations, expect, reasons
 from imagegate.kernels.pins import stale
-from imagegate.kernels.plan import Plan, load_plans
+from imagegate.kernels.plan import Plan, definition_hash, load_plans
+from imagegate.verify.checks.protocol import Check
 from imagegate.verify.checks.ptx.settings import PtxStage
 from imagegate.verify.evidence import Finding
+from imagegate.verify.executors.protocol import Files, Probe
+from imagegate.verify.findings import judge
 from imagegate.verify.subject import Subject
 
+_FILES_PROBE = "imagegate.verify.checks.files.probe"
 _SHOWN = 5
 
 
-def run(stage: PtxStage, subject: Subject) -> Finding:
-    variant = subject.variant
-    plans = load_plans(variant.repository, variant.config, variant.pins.base.stand_in)
-    if not plans and not stage.libraries:
-        return Finding(result="failed", summary="nothing to judge: no `kernels`, and no `libraries`")
-    try:
-        expected = expect(plans, variant.pins.kernels, kernel_target(variant, subject.engine), variant.name)
-    except Drift as error:
-        return Finding(result="failed", summary=str(error), conclusive=False)
-    problems = [str(stale(expected.stale, variant.name))] if expected.stale else []
-    located = subject.locate([*(plan.library_path for plan in plans), *stage.libraries])
-    places = {path: found.places[0].path for path, found in located.items()}
-    log: list[str] = []
-    for plan in plans:
-        if (library := subject.files.read(places[plan.library_path])) is None:
-            problems.append(f"the kernel {plan.name} is ABSENT: the image has no {plan.library_path}")
-        else:
-            problems += _kernel_problems(stage, library, plan, expected, log)
-    for path in stage.libraries:
-        problems += _library_problems(stage, subject.files, path, places[path])
-    binding = _binding_failure(stage, subject, plans)
-    if binding and not problems:
-        return binding
-    if problems:
-        summary = "\n".join([*problems, binding.summary] if binding else problems)
-        return Finding(result="failed", summary=summary, log="\n".join(log))
-    return Finding(result="passed", summary=_summary(stage, plans, expected), log="\n".join(log))
+class PtxCheck(Check[PtxStage]):
+    """Compares the image's kernels with what their source compiles to."""
+
+    def definition(self) -> Mapping[str, object]:
+        """Returns the hash of the kernels' sources, flags and rules."""
+        variant = self.variant
+        return {"expects": definition_hash(variant.repository, variant.config, variant.pins.base.stand_in)}
+
+    def run(self, subject: Subject) -> Finding:
+        """Returns the verdict on the kernels' libraries and bindings, and on the stage's other libraries."""
+        stage, variant, executor = self.stage, self.variant, subject.executor
+        plans = load_plans(variant.repository, variant.config, variant.pins.base.stand_in)
+        if not plans and not stage.libraries:
+            return Finding(result="failed", summary="nothing to judge: no `kernels`, and no `libraries`")
+        try:
+            expected = expect(plans, variant.pins.kernels, executor.kernel_target(), variant.name)
+        except Drift as error:
+            return Finding(result="failed", summary=str(error), conclusive=False)
+        problems = [str(stale(expected.stale, variant.name))] if expected.stale else []
+        places = executor.locate(subject.image, [*(plan.library_path for plan in plans), *stage.libraries])
+        log: list[str] = []
+        with executor.files(subject.image) as files:
+            for plan in plans:
+                if (library := files.read(places[plan.library_path])) is None:
+                    problems.append(f"the kernel {plan.name} is ABSENT: the image has no {plan.library_path}")
+                else:
+                    problems += _kernel_problems(stage, library, plan, expected, log)
+            for path in stage.libraries:
+                problems += _library_problems(stage, files, path, places[path])
+        binding = _binding_failure(stage, subject, plans)
+        if binding and not problems:
+            return binding
+        if problems:
+            summary = "\n".join([*problems, binding.summary] if binding else problems)
+            return Finding(result="failed", summary=summary, log="\n".join(log))
+        return Finding(result="passed", summary=_summary(stage, plans, expected), log="\n".join(log))
+
+
+def _binding_failure(stage: PtxStage, subject: Subject, plans: Sequence[Plan]) -> Finding | None:
+    """The binding picks the library and, without one, compiles the source that shipped. So both count."""
+    files = [
+        {"path": path, "sha256": sha256(data), "before": None, "locations": ()}
+        for plan in plans
+        for path, data in plan.shipped_text().items()
+    ]
+    # The entry point and the set of packages are for the `files` stage to judge.
+    probe = Probe(_FILES_PROBE, {"files": files, "needs": (), "entry_point": (), "base_packages": None})
+    finding = judge(stage, subject.executor.probe(stage, subject.image, probe)) if files else None
+    return finding if finding and finding.result != "passed" else None
 
 
 def _kernel_problems(
@@ -67,19 +91,6 @@ def _kernel_problems(
     yield from (f"{path}: {problem}" for problem in unsuited)
 
 
-def _binding_failure(stage: PtxStage, subject: Subject, plans: Sequence[Plan]) -> Finding | None:
-    """The binding picks the library and, without one, compiles the source that shipped. So both count."""
-    files = [
-        {"path": path, "sha256": sha256(data), "before": None, "locations": ()}
-        for plan in plans
-        for path, data in plan.shipped_text().items()
-    ]
-    # The entry point and the set of packages are for the `files` stage to judge.
-    request = {"files": files, "needs": (), "entry_point": (), "base_packages": None}
-    finding = subject.probe(stage, "files", request) if files else None
-    return finding if finding and finding.result != "passed" else None
-
-
 def _named(codes: Sequence[Code], plan: Plan) -> Sequence[Code]:
     """Another vendor's fatbin gives its architecture as a number that only the toolchain has a name for."""
     if plan.toolchain.ptx or len(plan.architectures) > 1:
@@ -87,7 +98,7 @@ def _named(codes: Sequence[Code], plan: Plan) -> Sequence[Code]:
     return [dataclasses.replace(code, arch=plan.architectures[0]) for code in codes if not code.is_ptx]
 
 
-def _library_problems(stage: PtxStage, files: ImageFiles, path: str, place: str) -> list[str]:
+def _library_problems(stage: PtxStage, files: Files, path: str, place: str) -> list[str]:
     # Another project's library may be hundreds of megabytes.
     with storage.scratch_directory() as folder:
         if not files.download(place, folder / "library"):

@@ -1,36 +1,35 @@
 """`script: PATH`."""
 
 import posixpath
+from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 from imagegate.engine.containers import OUTPUT, WORK
 from imagegate.errors import BadInput
 from imagegate.image.variant import Variant
+from imagegate.verify.checks.protocol import ProbeCheck
 from imagegate.verify.checks.script.settings import ScriptStage
 from imagegate.verify.definition import stage_files
-from imagegate.verify.evidence import Finding
-from imagegate.verify.subject import Subject
 
 
-def inputs(stage: ScriptStage, variant: Variant) -> dict[str, bytes]:
-    """Returns the script, with its helpers as they lie below its folder, and any others beside it."""
-    files = stage_files(variant, stage)
-    return {f"script/{place}": files[name] for place, name in _places(stage, variant).items()}
+class ScriptCheck(ProbeCheck[ScriptStage]):
+    """Runs a script of the release repository in the image."""
 
+    def inputs(self) -> Mapping[str, bytes]:
+        """Returns the script, with its helpers as they lie below its folder, and any others beside it."""
+        files = stage_files(self.variant, self.stage)
+        return {f"script/{place}": files[name] for place, name in _places(self.stage, self.variant).items()}
 
-def request(stage: ScriptStage, variant: Variant) -> dict[str, object]:
-    script, *helpers = _places(stage, variant)
-    return {
-        "name": stage.script,
-        "script": f"{WORK}/script/{script}",
-        "args": stage.args,
-        "modules": list(filter(None, map(_module, helpers))),
-        "scratch": OUTPUT,
-    }
-
-
-def run(stage: ScriptStage, subject: Subject) -> Finding:
-    return subject.probe(stage, "script", request(stage, subject.variant), inputs(stage, subject.variant))
+    def request(self) -> dict[str, object]:
+        """Returns where the script lies in the container, its arguments, and its helpers' module names."""
+        script, *helpers = _places(self.stage, self.variant)
+        return {
+            "name": self.stage.script,
+            "script": f"{WORK}/script/{script}",
+            "args": self.stage.args,
+            "modules": list(filter(None, map(_module, helpers))),
+            "scratch": OUTPUT,
+        }
 
 
 def _places(stage: ScriptStage, variant: Variant) -> dict[PurePosixPath, str]:

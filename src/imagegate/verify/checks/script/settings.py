@@ -19,6 +19,7 @@ class ScriptStage(BaseStage, frozen=True, kw_only=True, tag="script"):
     ] = False
 
     def repository_files(self) -> tuple[str, ...]:
+        """Returns the script, and then its helpers."""
         return (self.script, *self.helpers)
 
     @property

@@ -9,22 +9,21 @@ import importlib
 import importlib.util
 import os
 import sys
-import warnings
 from collections.abc import Iterable, Sequence
 from functools import cache
-from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
-from imagegate.verify.probes import fallbacks
+from imagegate.verify.checks.files.probes import fallbacks
 from imagegate.verify.probes.isolation import described, isolated
+from imagegate.verify.probes.specs import find_spec
 
 # Each name that a block surely binds, with the statement that does.
 Bound = dict[str, ast.stmt]
 
 
 def unmet(needs: Sequence[tuple[str, str]]) -> list[str]:
-    """One line for each (file, `module:dotted.name`) that cannot be had."""
+    """Returns one line for each (file, `module:dotted.name`) that cannot be had."""
     return _absent([(path, need) for path, need in needs if not _is_spared(path, need)])
 
 
@@ -58,7 +57,7 @@ def _split(need: str) -> tuple[str, list[str]]:
 
 
 def _is_in_the_sources(module: str, names: Sequence[str]) -> bool:
-    spec = _spec(module)
+    spec = find_spec(module)
     if spec is None or not names:
         return spec is not None
     bound = _module_names(spec.origin or "")
@@ -71,26 +70,10 @@ def _is_in_the_sources(module: str, names: Sequence[str]) -> bool:
 
 
 @cache
-def _spec(module: str) -> ModuleSpec | None:
-    """Unlike `importlib.util.find_spec`, this imports no package on the way."""
-    package, _, name = module.rpartition(".")
-    try:
-        if not package:
-            return importlib.util.find_spec(name)
-        parent = _spec(package)
-        folders = parent and parent.submodule_search_locations
-        return PathFinder.find_spec(name, list(folders)) if folders else None
-    except (ImportError, ValueError):
-        return None
-
-
-@cache
 def _module_names(path: str) -> Bound:
     try:
-        with open(path if path.endswith(".py") else os.devnull, "rb") as file, warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return _bound_by(ast.parse(file.read()).body)
-    except (OSError, SyntaxError, ValueError, RecursionError):
+        return _bound_by(fallbacks.parsed(path).body) if path.endswith(".py") else {}
+    except RecursionError:
         return {}
 
 

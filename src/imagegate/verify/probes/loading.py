@@ -1,55 +1,35 @@
-"""Native modules and libraries load, each in a process of its own, and have what they are declared to have."""
+"""Loading native modules and libraries, each in a process of its own, as the server would."""
 
 import contextlib
 import ctypes
 import importlib
 import importlib.machinery
 import importlib.util
+import math
 import os
 import sys
-from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from types import ModuleType
 from typing import Any
 
 from imagegate.image.inspect.probes import locate
-from imagegate.verify.probes.isolation import conclusive, described, isolated
-from imagegate.verify.probes.report import Answer, answer
+from imagegate.verify.probes.isolation import described, isolated
 
 Declared = dict[str, Any]
 
 
-def run(request: dict[str, Any]) -> Answer:
-    loader = Loader(**request["loading"])
-    modules, libraries = request["modules"], request["libraries"]
-    failed = loader.modules(modules)
-    problems = [f"{module['title']} {problem}" for module in modules for problem in failed[module["name"]]]
-    absent = []
-    for library in libraries:
-        found = [f"{library['path']} {problem}" for problem in loader.library(library)]
-        if found and library["optional"]:
-            print(*(f"optional: {line}" for line in found), sep="\n")
-            absent.append(library["path"])
-        else:
-            problems += found
-    loaded = counted(len(libraries) - len(absent), "library", "libraries")
-    summary = f"{counted(len(modules), 'module', 'modules')} and {loaded} load"
-    if absent:
-        summary += f"; optional, and not usable: {', '.join(absent)}"
-    return answer(summary, problems, conclusive=conclusive(problems))
-
-
-@dataclass(frozen=True)
 class Loader:
-    torch_first: bool
-    # "cuda" or "cpu".
-    device: str
-    # For one module.
-    seconds: int
+    """Loads native code as the stage in `request` says."""
+
+    def __init__(self, request: dict[str, Any]) -> None:
+        self.torch_first: bool = request["torch_first"]
+        self.device = "cuda" if request["needs"] else "cpu"
+        # For one module. One that hangs leaves time to report it, and the others.
+        self.seconds: int = math.ceil(request["timeout"] / 3)
 
     def modules(self, modules: list[Declared]) -> dict[str, list[str]]:
-        """Each module's problems, by its name."""
+        """Returns each module's problems, by its name."""
 
         def package_of(module: Declared) -> str:
             return str(module["name"].rpartition(".")[0])
@@ -64,6 +44,7 @@ class Loader:
         return problems
 
     def library(self, library: Declared) -> list[str]:
+        """Returns the problems of one shared library."""
         if not os.path.exists(locate.locate(library["path"])):
             return ["is missing"]
         self.share_torch()
@@ -71,12 +52,13 @@ class Loader:
         return self._apart(partial(self._load_library, library))
 
     def import_module(self, name: str) -> ModuleType:
+        """Returns the module, imported after torch if the server does so."""
         if self.torch_first and importlib.util.find_spec("torch"):
             importlib.import_module("torch")
         return importlib.import_module(name)
 
     def share_torch(self) -> None:
-        """Imported once, for all the forks. Not with a GPU, which a fork cannot use once it is initialised."""
+        """Imports torch once for all the forks. Not with a GPU, which a fork cannot use once it is set up."""
         if self.device == "cpu" and self.torch_first:
             # If it fails, it fails again in each child, and is reported there.
             with contextlib.suppress(Exception):
@@ -134,10 +116,12 @@ class Loader:
 
 
 def counted(number: int, one: str, several: str) -> str:
+    """Returns the number with its noun, in the singular or the plural."""
     return f"{number} {one if number == 1 else several}"
 
 
 def public_functions(module: ModuleType) -> list[str]:
+    """Returns the names of what can be called in the module, less the private ones."""
     return [
         name for name in dir(module) if not name.startswith("_") and callable(getattr(module, name, None))
     ]

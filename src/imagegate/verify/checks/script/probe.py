@@ -13,15 +13,16 @@ import tokenize
 from pathlib import Path
 from typing import Any
 
-from imagegate.verify.probes import results_file, script_main
+from imagegate.verify.checks.script.probes import results_file, script_main
+from imagegate.verify.checks.script.probes.script_source import Outline, outline, with_asserts_kept
 from imagegate.verify.probes.report import COULD_NOT_RUN, Answer, answer
-from imagegate.verify.probes.script_source import Outline, outline, with_asserts_kept
 
 # A kill for memory arrives as the signal, or as a shell's status for it that the script passes on.
 _NO_VERDICT = (COULD_NOT_RUN, -signal.SIGKILL, 128 + signal.SIGKILL)
 
 
 def run(request: dict[str, Any]) -> Answer:
+    """Returns the verdict of the script: its exit status, and what its results file says."""
     name, script = request["name"], Path(request["script"])
     found = _outline(script)
     if found.idle and not found.tests:

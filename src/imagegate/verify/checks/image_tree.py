@@ -11,12 +11,12 @@ from imagegate.binary.elf import dynamic as elf
 from imagegate.binary.elf import layout
 from imagegate.binary.elf.dynamic import Elf
 from imagegate.binary.elf.layout import ElfError
-from imagegate.engine.client import Engine, Image
-from imagegate.engine.files import FileStat, ImageFiles
+from imagegate.engine.files import FileStat
 from imagegate.engine.layers import LayerSizes
 from imagegate.errors import Unavailable
 from imagegate.hashing import fingerprint, sha256_of_file
 from imagegate.host import storage
+from imagegate.verify.executors.protocol import Files
 
 _DEEPEST_PATH = 100
 
@@ -28,9 +28,11 @@ class _Summary(msgspec.Struct, frozen=True):
 
 
 class ImageTree:
-    def __init__(self, engine: Engine, image: Image, files: ImageFiles, added: Mapping[str, bytes]) -> None:
+    """A `FileTree` over an image's files. That protocol says what its methods return."""
+
+    def __init__(self, files: Files, sizes: LayerSizes, added: Mapping[str, bytes]) -> None:
         """`added` are files by their real paths, to be judged as if the image had them already."""
-        self._engine, self._image, self._files, self._added = engine, image, files, added
+        self._files, self._sizes, self._added = files, sizes, added
         self._entries: dict[str, FileStat | None] = {}
         self._summaries: dict[str, _Summary] = {}
 
@@ -50,6 +52,7 @@ class ImageTree:
         return summary.elf
 
     def sha256(self, real: str) -> str:
+        """Returns the SHA-256 of the file at this real path."""
         return self._summary(real).sha256
 
     def _summary(self, real: str) -> _Summary:
@@ -101,10 +104,6 @@ class ImageTree:
                 return _Summary(digest, elf.read(copy))
             except ElfError as error:
                 return _Summary(digest, str(error))
-
-    @cached_property
-    def _sizes(self) -> LayerSizes:
-        return LayerSizes.of(self._engine, self._image)
 
     @cached_property
     def _reader(self) -> list[str]:

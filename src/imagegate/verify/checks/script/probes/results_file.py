@@ -32,6 +32,8 @@ _BAD_NEWS = re.compile(
 
 @dataclass
 class Results:
+    """What a results file says."""
+
     summary: str = ""
     passed: bool = True
     outputs: Any = None
@@ -41,7 +43,7 @@ class Results:
 
     @property
     def says_no(self) -> bool:
-        """Whether the parts that are understood hold a failure."""
+        """Returns whether the parts that are understood hold a failure."""
         return not self.passed or not all(map(_holds, self.measurements))
 
 

@@ -1,20 +1,20 @@
 """Where an image's Python finds what a `libraries` stage names, and what is wrong with that alone."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 import msgspec
 
-from imagegate.engine.client import Engine
-from imagegate.engine.containers import Job
+from imagegate.engine.client import Image
 from imagegate.image.inspect.baseline import Driver
-from imagegate.image.inspect.probing import ProbeRun, run_probe
 from imagegate.verify.checks.libraries.settings import LibrariesStage, version_range
+from imagegate.verify.executors.protocol import Probe
 
 TORCH_MODULE = "torch._C"
 
 
 class ModuleFiles(msgspec.Struct, frozen=True):
+    """The files that compete for one module's name."""
+
     # What the import would take.
     winner: str | None
     is_extension: bool
@@ -24,6 +24,7 @@ class ModuleFiles(msgspec.Struct, frozen=True):
 
     @property
     def problem(self) -> str | None:
+        """Returns why the import would not take the one extension module, or None if it would."""
         if self.winner is None:
             stray = [f"{file} is a link that leads to no file" for file in self.losers]
             stray += [f"{file} is for another Python" for file in self.other_pythons]
@@ -34,6 +35,8 @@ class ModuleFiles(msgspec.Struct, frozen=True):
 
 
 class Inventory(msgspec.Struct, frozen=True):
+    """The answer of this check's probe."""
+
     python: str
     working_directory: str
     modules: dict[str, ModuleFiles]
@@ -49,6 +52,7 @@ class Inventory(msgspec.Struct, frozen=True):
     drivers: dict[str, Driver]
 
     def wrong_versions(self, wanted: Mapping[str, str]) -> Iterator[str]:
+        """Yields a line for each distribution that is absent, or has another version than is wanted."""
         for name, declared in wanted.items():
             allowed, found = version_range(declared), self.versions[name]
             if not found:
@@ -57,8 +61,8 @@ class Inventory(msgspec.Struct, frozen=True):
                 yield f"{name} {declared} is declared, and the image has {' and '.join(found)}"
 
 
-def take_inventory(stage: LibrariesStage, engine: Engine, job: Job, python: str) -> ProbeRun:
-    """Its answer is an `Inventory`."""
+def inventory_probe(stage: LibrariesStage, image: Image, env: Mapping[str, str]) -> Probe:
+    """Returns the probe whose answer is an `Inventory`. `env` is what the stage's container starts with."""
     manifests = [manifest.path for manifest in stage.checksums]
     request = {
         "modules": [TORCH_MODULE, *(module.name for module in stage.native_modules)],
@@ -67,9 +71,8 @@ def take_inventory(stage: LibrariesStage, engine: Engine, job: Job, python: str)
         "manifests": manifests,
         "distributions": [*stage.versions, *stage.stand_in_versions],
         "drivers": stage.driver_patterns,
-        "entry_point": [*job.image.entrypoint, *job.image.command],
-        "preload": {**job.image.env, **job.gpus.env, **job.env}.get("LD_PRELOAD", ""),
+        "entry_point": [*image.entrypoint, *image.command],
+        "preload": env.get("LD_PRELOAD", ""),
     }
     # A damaged preload would kill the probe, and is better named than met.
-    job = replace(job, env={**job.env, "LD_PRELOAD": ""})
-    return run_probe(engine, job, python, "imagegate.verify.probes.inventory", request)
+    return Probe(f"{__package__}.probe", request, env={"LD_PRELOAD": ""})

@@ -8,6 +8,7 @@ from imagegate.verify.probes.report import Answer, answer
 
 
 def run(request: dict[str, Any]) -> Answer:
+    """Returns a problem for each module that does not import."""
     problems = []
     for name in request["modules"]:
         # If the import kills the process, this is the log's last line.

@@ -10,14 +10,19 @@ from imagegate.image.inspect.probes import locate
 Attempt = list[str]
 
 
+def parsed(path: str) -> ast.Module:
+    """Returns the file's syntax tree, or an empty one if the file cannot be read as Python."""
+    try:
+        with open(path, "rb") as file, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(file.read())
+    except (OSError, SyntaxError, ValueError, RecursionError):
+        return ast.Module([], [])
+
+
 def preferred_to(path: str, need: str) -> list[list[Attempt]]:
     """Returns, for each import in the file that gives `need`, the attempts that must all fail before it runs."""
-    try:
-        with open(locate.locate(path), "rb") as file, warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(file.read())
-    except (OSError, SyntaxError, ValueError, RecursionError):
-        return []
+    tree = parsed(locate.locate(path))
     wanted = need.replace(":", ".") + "."
     dotted = [(own.replace(":", ".") + ".", attempts) for own, attempts in _imports(tree, path, [])]
     giving = [(name, attempts) for name, attempts in dotted if wanted.startswith(name)]

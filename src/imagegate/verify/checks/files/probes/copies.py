@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from imagegate.image.inspect.probes import folders, locate
-from imagegate.verify.probes.pinned_file import bytecode_problems, difference, digest
+from imagegate.verify.checks.files.probes.pinned_file import bytecode_problems, difference, digest
 
 # A file of the `files` request, and `name`, which is its path as an import has it, or None if it has none.
 File = dict[str, Any]

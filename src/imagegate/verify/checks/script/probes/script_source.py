@@ -23,6 +23,8 @@ _FINDING_BY_NAME = {"globals", "locals", "vars", "eval", "getmembers", "modules"
 
 @dataclass(frozen=True)
 class Outline:
+    """What running a script would do, as far as its source shows."""
+
     # Why running it would check nothing, if so.
     idle: str | None
     # The lines of the test functions that it does not plainly run itself.

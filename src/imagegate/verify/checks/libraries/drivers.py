@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 from imagegate.binary.elf.search import Loaded
 from imagegate.image.inspect.baseline import Baseline, Driver
 from imagegate.image.inspect.probes.drivers import ROUTES, is_driver
+from imagegate.verify.checks.image_tree import ImageTree
 from imagegate.verify.checks.libraries.settings import LibrariesStage
-from imagegate.verify.image_tree import ImageTree
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,16 @@ from imagegate.binary.elf.demangle import demangle
 from imagegate.binary.elf.loader import NotFound, Opened, Process, Unloadable
 from imagegate.binary.elf.search import Search
 from imagegate.binary.elf.tree import FileTree
+from imagegate.verify.checks.libraries.inventory import TORCH_MODULE, Inventory
 from imagegate.verify.checks.libraries.settings import LibrariesStage
-from imagegate.verify.inventory import TORCH_MODULE, Inventory
 
 _PRELOAD_FILE = "/etc/ld.so.preload"
 
 
 @dataclass(frozen=True)
 class ServerProcess:
+    """The modelled process, and the problems on the way to it."""
+
     process: Process
     torch_abi: Abi | None
     problems: list[str]
@@ -27,7 +29,7 @@ class ServerProcess:
 def start_server(
     stage: LibrariesStage, tree: FileTree, inventory: Inventory, env: Mapping[str, str]
 ) -> ServerProcess:
-    """Raises `ElfError` if the image's Python is no ELF program."""
+    """Returns the process as the loader would have it. Raises `ElfError` if the image's Python is no ELF program."""
     machine = tree.elf(inventory.python).machine
     search = Search(tree, machine, env.get("LD_LIBRARY_PATH", ""), inventory.working_directory)
     preloads = _preloads(tree, env)

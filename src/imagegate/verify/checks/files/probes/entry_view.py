@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from imagegate.image.inspect.probes import distributions
-from imagegate.verify.probes import copies, entry_point, needs
+from imagegate.verify.checks.files.probes import copies, needs
+from imagegate.verify.checks.files.probes.pinned_file import digest
+from imagegate.verify.probes import entry_point
 from imagegate.verify.probes.entry_point import Command
-from imagegate.verify.probes.pinned_file import digest
 
 # `-c` puts the working folder first, where a file could stand in for a module that the probe itself needs.
 _START = """\
@@ -22,7 +23,7 @@ import sys
 if sys.path[0] == "":
     del sys.path[0]
 sys.path.insert(0, sys.argv[1])
-from imagegate.verify.probes import entry_view
+from imagegate.verify.checks.files.probes import entry_view
 del sys.path[0]
 entry_view.answer_parent()
 """
@@ -112,7 +113,14 @@ def _view(command: Command, request: dict[str, Any]) -> dict[str, Any]:
     top = (command.module or "").partition(".")[0]
     # A module that neither Python has may be mounted when the image is deployed.
     asked = {**request, "first": command.first, "script": command.script, "module": _has_module(top) and top}
-    argv = [command.python, "-B", *command.flags, "-c", _START, str(Path(__file__).parents[3])]
+    argv = [
+        command.python,
+        "-B",
+        *command.flags,
+        "-c",
+        _START,
+        str(Path(__file__).parents[__name__.count(".")]),
+    ]
     try:
         child = subprocess.run(
             argv,

@@ -3,16 +3,17 @@
 import glob
 import importlib.machinery
 import importlib.metadata
-import importlib.util
 import os
 import sys
 from typing import Any
 
 from imagegate.image.inspect.probes import drivers, locate
 from imagegate.verify.probes import entry_point
+from imagegate.verify.probes.specs import find_spec, package_files, package_folders
 
 
 def run(request: dict[str, Any]) -> dict[str, Any]:
+    """Returns the fields of an `Inventory`."""
     env = {**os.environ, "LD_PRELOAD": request["preload"]}
     if command := entry_point.follow(request["entry_point"], env):
         env = command.env
@@ -29,36 +30,11 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def package_files(name: str) -> list[str] | None:
-    """Whatever may be a library, below the package. None if there is no such package."""
-    spec, _ = _find(name)
-    if spec is None:
-        return None
-    tops = spec.submodule_search_locations or ()
-    paths = [
-        os.path.join(folder, file) for top in tops for folder, _, files in os.walk(top) for file in files
-    ]
-    return sorted(os.path.abspath(path) for path in paths or [spec.origin or ""] if ".so" in path)
-
-
-def _find(name: str) -> tuple[importlib.machinery.ModuleSpec | None, list[str]]:
-    """The module's spec, and the folders that were searched for it. Its packages are not imported."""
-    top, *rest = name.split(".")
-    try:
-        spec, folders = importlib.util.find_spec(top), sys.path
-    except (ImportError, ValueError):
-        return None, []
-    for part in rest:
-        folders = list((spec and spec.submodule_search_locations) or ())
-        spec = importlib.machinery.PathFinder.find_spec(part, folders)
-    return spec, folders
-
-
 def _module(name: str) -> dict[str, Any]:
-    spec, folders = _find(name)
+    package, _, stem = name.rpartition(".")
+    spec, folders = find_spec(name), package_folders(package) if package else sys.path
     winner = os.path.abspath(spec.origin) if spec and spec.has_location and spec.origin else None
     is_extension = spec is not None and isinstance(spec.loader, importlib.machinery.ExtensionFileLoader)
-    stem = name.rpartition(".")[2]
     # A copy in a later folder of the search path is another installation, and no leftover of this one.
     searched = [os.path.dirname(winner)] if winner and is_extension else folders
     files = [os.path.abspath(f) for at in searched for f in glob.glob(glob.escape(f"{at}/{stem}.") + "*so")]

@@ -1,15 +1,16 @@
-"""The copies that Python really imports have their pinned bytes, no bytecode wins over them, and what
-they newly import exists. The same holds as the entry point imports them.
+"""The copies that Python really imports have their pinned bytes and modes, no bytecode wins over them, and
+what they newly import exists. The same holds as the entry point imports them.
 """
 
 import os
+import stat
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 from imagegate.image.inspect.probes import distributions, locate
-from imagegate.verify.probes import entry_view, needs
-from imagegate.verify.probes.pinned_file import bytecode_problems, difference, digest
+from imagegate.verify.checks.files.probes import entry_view, needs
+from imagegate.verify.checks.files.probes.pinned_file import bytecode_problems, difference, digest
 from imagegate.verify.probes.report import Answer, answer
 
 
@@ -25,7 +26,9 @@ def run(request: dict[str, Any]) -> Answer:
     return answer(summary, problems or entry.problems, environments=[*own, *entry.environments])
 
 
-def _problems(path: str, sha256: str | None, before: str | None, locations: list[str]) -> Iterator[str]:
+def _problems(
+    path: str, sha256: str | None, before: str | None, locations: list[str], executable: bool | None = None
+) -> Iterator[str]:
     located = locate.locate(path)
     real = os.path.realpath(located)
     rival = locate.rival(path)
@@ -49,6 +52,8 @@ def _problems(path: str, sha256: str | None, before: str | None, locations: list
         except OSError as error:
             yield f"user {os.getuid()} cannot read {copy}: {error.strerror}"
             continue
+        if executable not in (None, bool(os.stat(copy).st_mode & stat.S_IXUSR)):
+            yield f"{copy} is pinned as {'executable, and is not' if executable else 'not executable, and is'}"
         if digest(data) != sha256:
             yield f"{copy} {difference(data, sha256, before)}"
         elif copy == real and located.endswith(".py"):

@@ -11,7 +11,6 @@ from typing import Any
 
 from imagegate.verify.probes.report import Answer, answer
 
-THROUGHPUT = "throughput"
 _THROUGHPUT_SECONDS = 2.0
 _NETWORK_ERRORS = (OSError, http.client.HTTPException)
 _LISTENING = "0A"
@@ -20,6 +19,7 @@ Address = tuple[str, int]
 
 
 def run(request: dict[str, Any]) -> Answer:
+    """Returns the verdict on the server, once it is healthy or the time is up."""
     port, started = request["port"], time.monotonic()
     server = _await_health(port, request["health"], started + request["timeout"])
     if isinstance(server, str):
@@ -31,16 +31,14 @@ def run(request: dict[str, Any]) -> Answer:
     problems = [problem for call in request["requests"] for problem in _problems(server, call)]
     if "loopback" not in request["accepts"]:
         problems += _unreachable((request["own_address"], port), request["health"])
-    if not problems and request["floor"] is not None:
+    if not problems and (floor := request["min_requests_per_second"]) is not None:
         sent, began = 0, time.monotonic()
         while not problems and time.monotonic() - began < _THROUGHPUT_SECONDS:
             problems = [problem for call in request["requests"] for problem in _problems(server, call)]
             sent += len(request["requests"])
         rate = sent / (time.monotonic() - began)
         if not problems:
-            measurements.append(
-                {"name": THROUGHPUT, "value": rate, "min": request["floor"], "unit": "requests/s"}
-            )
+            measurements.append({"name": "throughput", "value": rate, "min": floor, "unit": "requests/s"})
     summary = f"healthy, and {len(request['requests'])} requests got their answers"
     # A busy machine is slow too, so one missed speed limit is not yet the image's fault.
     return answer(summary, problems, measurements, conclusive=bool(problems), proof=True)

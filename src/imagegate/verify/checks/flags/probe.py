@@ -6,12 +6,13 @@ from functools import partial
 from typing import Any
 
 from imagegate.verify.probes.isolation import conclusive, described, isolated
-from imagegate.verify.probes.modules import Loader
+from imagegate.verify.probes.loading import Loader
 from imagegate.verify.probes.report import Answer, answer
 
 
 def run(request: dict[str, Any]) -> Answer:
-    loader = Loader(**request["loading"])
+    """Returns the verdict on the flags, and on the modules that they switch on."""
+    loader = Loader(request)
     loader.share_torch()
     read = isolated(partial(_read, loader, request["parser"], request["flags"]), loader.seconds)
     if read.failure:

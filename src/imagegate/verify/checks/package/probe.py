@@ -5,14 +5,15 @@ import importlib.metadata
 from functools import partial
 from typing import Any
 
-from imagegate.verify.probes.inventory import package_files
 from imagegate.verify.probes.isolation import conclusive, isolated
-from imagegate.verify.probes.modules import Loader, counted, public_functions
+from imagegate.verify.probes.loading import Loader, counted, public_functions
 from imagegate.verify.probes.report import Answer, answer
+from imagegate.verify.probes.specs import package_files
 
 
 def run(request: dict[str, Any]) -> Answer:
-    loader, package = Loader(**request["loading"]), request["package"]
+    """Returns the verdict on the package, with the paths of its `libraries` for the host to search."""
+    loader, package = Loader(request), request["package"]
     loader.share_torch()
     top = isolated(partial(_describe, loader, package), loader.seconds)
     if top.failure:

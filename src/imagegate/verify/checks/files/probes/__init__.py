@@ -1,0 +1,1 @@
+"""The helpers of this check's probe. They run inside the image: standard library only."""

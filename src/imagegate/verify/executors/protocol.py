@@ -1,0 +1,115 @@
+"""All that a check may ask of the place where its stage runs.
+
+A container always gets the stage's settings: environment, user, mounts, memory, GPUs and time limit. Each call names
+its image, so one stage can use two. Trouble of the place itself raises `Unavailable`, and is never a verdict.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from imagegate.config.stages import BaseStage
+from imagegate.engine.client import Image
+from imagegate.engine.containers import Finished
+from imagegate.engine.files import FileStat
+from imagegate.engine.layers import LayerSizes
+from imagegate.image.inspect.baseline import Baseline
+from imagegate.image.inspect.probing import ProbeRun
+from imagegate.kernels.build import KernelTarget
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A call of `run(request)` in a module of ours, under the image's Python."""
+
+    module: str
+    request: Mapping[str, object]
+    # More files, by their paths below `containers.WORK`.
+    inputs: Mapping[str, bytes] = field(default_factory=dict)
+    # Variables that win over the stage's.
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """Whether a stage can get the device that it needs."""
+
+    available: bool
+    # The device, as evidence names it, or else why there is none.
+    description: str
+
+
+class Files(Protocol):
+    """Single files of an image."""
+
+    def stat(self, path: str) -> FileStat | None:
+        """Returns what the path leads to, or None if it leads nowhere."""
+
+    def read(self, path: str) -> bytes | None:
+        """Returns the bytes of a regular file, or None if there is none."""
+
+    def download(self, path: str, destination: Path) -> bool:
+        """Copies a regular file to the host, and returns whether there was one."""
+
+
+class Server(Protocol):
+    """An image's own entry point, in a container."""
+
+    # Where a client from outside its container would reach it.
+    address: str
+
+    def start(self) -> str | None:
+        """Starts it, and returns None, or the reason if it would not start."""
+
+    def ask(self, client: Probe, seconds: float) -> ProbeRun:
+        """Returns the run of a probe that shares the server's loopback. The probe is stopped if the server ends."""
+
+    def is_running(self) -> bool:
+        """Returns whether its first process is alive."""
+
+    def stop(self, seconds: float) -> bool:
+        """Sends SIGTERM, and returns whether it ended in that time."""
+
+    def ending(self) -> Finished:
+        """Returns its exit status and its log so far, and whether any of its processes was killed for memory."""
+
+
+class Executor(Protocol):
+    """One place that runs the stages of one variant. Several threads use it at once."""
+
+    def allocate(self, stage: BaseStage, image: Image) -> Allocation:
+        """Returns the device that the stage gets here, which for a GPU must really show in a container."""
+
+    def shares_files(self) -> bool:
+        """Returns whether a mount's path means the same files here as it does to this process."""
+
+    def environment(self, stage: BaseStage, image: Image) -> Mapping[str, str]:
+        """Returns the variables that a container of the stage starts with."""
+
+    def probe(self, stage: BaseStage, image: Image, probe: Probe) -> ProbeRun:
+        """Returns the run of the probe, in a new container with no network."""
+
+    def server(
+        self, stage: BaseStage, image: Image, args: Sequence[str] | None
+    ) -> AbstractContextManager[Server]:
+        """Returns a server that has not started, with `args` in place of `CMD`. It is removed when the block ends."""
+
+    def files(self, image: Image) -> AbstractContextManager[Files]:
+        """Returns the image's files, to read without running it."""
+
+    def layer_sizes(self, image: Image) -> LayerSizes:
+        """Returns the image's layers, with their sizes where those are known."""
+
+    def locate(self, image: Image, paths: Collection[str]) -> Mapping[str, str]:
+        """Returns the real path at which the image's Python finds each file, or would."""
+
+    def survey_base(self, image: Image) -> Baseline | None:
+        """Returns what the pinned base holds, or None unless that is at hand and the image is built on it."""
+
+    def kernel_target(self) -> KernelTarget:
+        """Returns what compiling the variant's kernels here would need."""
+
+    def client_env(self, image: Image) -> Mapping[str, str]:
+        """Returns the variables with which a program on the host finds the image."""

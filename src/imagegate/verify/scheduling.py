@@ -1,0 +1,116 @@
+"""Running stages and their controls side by side."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+
+from imagegate import console
+from imagegate.engine.client import Image
+from imagegate.errors import Unavailable
+from imagegate.hashing import fingerprint
+from imagegate.image.proofs import UNPATCHED, controls_of, proof_controls
+from imagegate.image.variant import Variant
+from imagegate.verify import results
+from imagegate.verify.checks.protocol import check_of
+from imagegate.verify.comparison import compare
+from imagegate.verify.contents.masking import masked
+from imagegate.verify.evidence import Finding
+from imagegate.verify.executors.lookup import interrupt_executors
+from imagegate.verify.findings import with_read_only_advice
+from imagegate.verify.planning import PlannedStage
+from imagegate.verify.subject import Subject
+
+_MOST_AT_ONCE = 8
+
+# A stage's finding, and the seconds that it took.
+_Timed = tuple[Finding, float]
+
+
+@dataclass(frozen=True)
+class Scheduler:
+    """One run of a variant's stages on an image and on its controls."""
+
+    variant: Variant
+    image: Image
+    # As in `Subject`.
+    name: str
+    controls: Callable[[Collection[str]], Mapping[str, Image]]
+    # Whether a control runs even if its earlier finding stands.
+    force: bool
+    _stopping: threading.Event = field(default_factory=threading.Event)
+    # Benchmarks share no card with each other.
+    _gpu_turn: threading.Lock = field(default_factory=threading.Lock)
+
+    def run(
+        self, plans: Sequence[PlannedStage], report: Callable[[PlannedStage, Finding, float], None]
+    ) -> None:
+        """Reports each stage's verdict and its seconds, in order. An error or an interruption loses no failure."""
+        variant = self.variant
+        keys = {p.stage.name: controls_of(variant, p.stage) if p.device.available else () for p in plans}
+        needed = list(dict.fromkeys(key for stage_keys in keys.values() for key in stage_keys))
+        images = self.controls(needed) if needed else {}
+        own: dict[str, Future[_Timed]] = {}
+        controls: dict[str, dict[str, Future[Finding]]] = {}
+
+        def finish(plan: PlannedStage) -> None:
+            finding, seconds = own[plan.stage.name].result()
+            if finding.result == "passed":
+                found = {key: control.result() for key, control in controls[plan.stage.name].items()}
+                proofs = {name: found[key] for name, key in proof_controls(variant, plan.stage).items()}
+                finding = masked(compare(finding, found.get(UNPATCHED), proofs), variant)
+            report(plan, finding, seconds)
+            del own[plan.stage.name]
+
+        with ThreadPoolExecutor(min(_MOST_AT_ONCE, max(2, os.cpu_count() or 2))) as pool:
+            try:
+                # The slowest first, so that no core idles at the end.
+                for plan in sorted(plans, key=lambda p: -results.usual_seconds(variant.name, p.stage.name)):
+                    name = plan.stage.name
+                    own[name] = pool.submit(self._check, plan, self.image, "")
+                    controls[name] = {k: pool.submit(self._control, plan, images[k], k) for k in keys[name]}
+                for plan in plans:
+                    finish(plan)
+            except BaseException:
+                known = [plan for plan in plans if _said_no(own.get(plan.stage.name))]
+                self._stopping.set()
+                pool.shutdown(wait=False, cancel_futures=True)
+                interrupt_executors()
+                for plan in known:
+                    finish(plan)
+                raise
+
+    def _check(self, plan: PlannedStage, image: Image, control: str) -> _Timed:
+        if not plan.device.available:
+            return Finding(result="not-run", summary=plan.device.description, conclusive=False), 0.0
+        stage, check = plan.stage, check_of(plan.stage, self.variant)
+        subject = Subject(plan.executor, image, image.id if control else self.name, self.controls)
+        title = f"Stage {stage.name} of {self.variant.name}" + (f" (control: {control})" if control else "")
+        with self._gpu_turn if stage.needs else nullcontext():
+            if self._stopping.is_set():
+                raise Unavailable("interrupted")
+            started = time.monotonic()
+            with console.step(title):
+                finding = check.run(subject)
+            return masked(with_read_only_advice(stage, finding), self.variant), time.monotonic() - started
+
+    def _control(self, plan: PlannedStage, image: Image, key: str) -> Finding:
+        identity = (image.id, fingerprint(plan.definition, plan.reuse_key), plan.device.description)
+        if not self.force and (earlier := results.control_finding(*identity)):
+            return earlier
+        finding, _ = self._check(plan, image, key)
+        # Only what lets a stage pass is kept, so that a failure is always looked at afresh.
+        useful = finding.result == "passed" if key == UNPATCHED else finding.is_proof and finding.conclusive
+        if useful and plan.reuse_key is not None and not self._stopping.is_set():
+            results.record_control(*identity, finding)
+        return finding
+
+
+def _said_no(check: Future[_Timed] | None) -> bool:
+    if check is None or not check.done() or check.exception():
+        return False
+    finding, _ = check.result()
+    return finding.result == "failed" and finding.conclusive
