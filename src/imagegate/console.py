@@ -15,6 +15,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TextIO
 
+from rich import filesize
+
 from imagegate.errors import OutputLost
 
 if TYPE_CHECKING:
@@ -94,6 +96,7 @@ def warn(text: str) -> None:
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    # rich would cut or wrap a digest to fit the terminal, and is slow to import.
     cells = [list(header), *([inert(str(cell)).replace("\n", " ") for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for number, row in enumerate(cells):
@@ -102,11 +105,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
 
 
 def size(count: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if count < 999.95 or unit == "GB":
-            break
-        count /= 1000
-    return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+    """Returns a number of bytes in decimal units, such as "1.5 MB"."""
+    return filesize.decimal(round(count))
 
 
 def printable(text: str) -> str:
@@ -212,6 +212,7 @@ def _show_live(current: Step, finished: threading.Event) -> None:
 
 
 def _start_live_display() -> "Progress":
+    # These are slow to import, and only a slow step in a terminal needs them.
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
     from rich.table import Column
@@ -265,12 +266,11 @@ def _discard(stream: TextIO) -> None:
 
 
 def _write(stream: TextIO, text: str, colour: str | None) -> None:
-    if colour and _is_terminal(stream) and not os.environ.get("NO_COLOR"):
-        text = f"\x1b[{_COLOURS[colour]}m{text}\x1b[0m"
+    coloured = colour and _is_terminal(stream) and not os.environ.get("NO_COLOR")
     with _lock:
         if _live and _is_terminal(stream):
-            from rich.text import Text
-
-            _live.console.print(Text.from_ansi(text), soft_wrap=True)
+            _live.console.out(text, style=colour if coloured else None, highlight=False)
         else:
-            print(text, file=stream, flush=True)
+            print(
+                f"\x1b[{_COLOURS[str(colour)]}m{text}\x1b[0m" if coloured else text, file=stream, flush=True
+            )

@@ -2,6 +2,7 @@
 
 import hashlib
 from pathlib import Path
+from typing import IO
 
 import msgspec
 
@@ -10,12 +11,23 @@ def sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def sha256_of_file(path: Path) -> str:
+def md5(data: bytes) -> str:
+    """Returns the MD5 in hex. It is for people to compare with `md5sum`, and proves nothing."""
+    return hashlib.md5(data, usedforsecurity=False).hexdigest()
+
+
+def sha256_of_stream(stream: IO[bytes]) -> str:
+    """Returns the SHA-256 of what is left to read, in flat memory."""
+    # hashlib.file_digest needs Python 3.11.
     digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
+    while block := stream.read(1 << 20):
+        digest.update(block)
     return digest.hexdigest()
+
+
+def sha256_of_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return sha256_of_stream(file)
 
 
 def fingerprint(*values: object) -> str:

@@ -87,8 +87,5 @@ class Reference:
         return replace(self, tag=None, digest=checked_digest(digest))
 
     def __str__(self) -> str:
-        return (
-            self.repository
-            + (f":{self.tag}" if self.tag else "")
-            + (f"@{self.digest}" if self.digest else "")
-        )
+        tag, digest = f":{self.tag}" if self.tag else "", f"@{self.digest}" if self.digest else ""
+        return self.repository + tag + digest

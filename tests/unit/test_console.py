@@ -206,7 +206,7 @@ def test_results_leave_standard_output_to_json(capsys, monkeypatch):
 
 @pytest.mark.parametrize(
     ("count", "shown"),
-    [(0, "0 B"), (999, "999 B"), (1000, "1.0 kB"), (999_999, "1.0 MB"), (5e12, "5000.0 GB")],
+    [(0, "0 bytes"), (999.2, "999 bytes"), (1000, "1.0 kB"), (1_500_000, "1.5 MB"), (5e12, "5.0 TB")],
 )
 def test_sizes_are_decimal(count, shown):
     assert console.size(count) == shown

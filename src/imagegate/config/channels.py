@@ -104,11 +104,11 @@ class ReleaseConfig(Settings, frozen=True, kw_only=True):
 
     def promotion_path(self, name: str) -> list[str]:
         """The channels that an image goes through, ending with this one."""
-        road = [name]
-        while before := self.channel(road[0]).after:
-            if before in road:
+        path = [name]
+        while before := self.channel(path[0]).after:
+            if before in path:
                 raise ValueError(
                     f"the channel '{before}' comes after itself\nRemove one 'after' of the circle."
                 )
-            road.insert(0, before)
-        return road
+            path.insert(0, before)
+        return path

@@ -1,9 +1,6 @@
 """What has changed in a container since it was made. Files are read into memory, and never unpacked."""
 
-import base64
-import json
 import posixpath
-import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,12 +8,9 @@ from typing import Literal
 
 import docker
 
-from imagegate.engine import containers
+from imagegate.engine import containers, files
 from imagegate.engine.client import Engine, Image
 
-# Go's os.FileMode has every kind but a regular file in its upper bits.
-_DIRECTORY = 1 << 31
-_NOT_REGULAR = _DIRECTORY | 1 << 27 | 1 << 26 | 1 << 25 | 1 << 24
 _DELETED = 2
 
 
@@ -65,35 +59,27 @@ def changed_paths(engine: Engine, container: str) -> dict[str, bool]:
 
 
 def status(engine: Engine, container: str, path: str) -> Status | None:
+    """Returns what stands at `path` in a container, or None. A link is not followed."""
     with engine.doing(f"look for {path} in a container"):
-        answer = engine.api.head(_url(engine, container), params={"path": path})
+        answer = engine.api.head(engine.url(f"containers/{container}/archive"), params={"path": path})
         if answer.status_code == 404:
             return None
         answer.raise_for_status()
-    found = json.loads(base64.urlsafe_b64decode(answer.headers["X-Docker-Container-Path-Stat"]))
-    mode = found["mode"]
-    if mode & _DIRECTORY:
-        return Status("folder", 0, mode & 0o777)
-    return Status("special" if mode & _NOT_REGULAR else "file", found["size"], mode & 0o777)
+    entry, _ = files.described(path, answer)
+    if entry.is_directory:
+        return Status("folder", 0, entry.mode)
+    return Status("file" if entry.is_file else "special", entry.size, entry.mode)
 
 
 def read(engine: Engine, container: str, path: str) -> dict[str, bytes]:
     """The regular file at `path`, or each one below it, by absolute path."""
-    with engine.doing(f"read {path} from a container"):
-        answer = engine.api.get(
-            _url(engine, container),
-            params={"path": path},
-            stream=True,
-            headers={"Accept-Encoding": "identity"},
-        )
-        with answer:
-            answer.raise_for_status()
-            with tarfile.open(fileobj=answer.raw, mode="r|") as archive:
-                return {
-                    posixpath.join(posixpath.dirname(path), member.name): content.read()
-                    for member in archive
-                    if member.isfile() and (content := archive.extractfile(member))
-                }
+    endpoint = f"containers/{container}/archive"
+    with engine.doing(f"read {path} from a container"), engine.tar_stream(endpoint, path=path) as archive:
+        return {
+            posixpath.join(posixpath.dirname(path), member.name): content.read()
+            for member in archive
+            if member.isfile() and (content := archive.extractfile(member))
+        }
 
 
 @contextmanager
@@ -101,7 +87,3 @@ def untouched(engine: Engine, image: Image) -> Iterator[str]:
     """A container of the image that never starts, to compare with."""
     with containers.created(engine, containers.Job(image, ["/never-started"])) as container:
         yield container.id
-
-
-def _url(engine: Engine, container: str) -> str:
-    return f"{engine.api.base_url}/v{engine.api.api_version}/containers/{container}/archive"

@@ -1,6 +1,7 @@
 """An engine, and the images that it holds."""
 
 import re
+import tarfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ Auth = Mapping[str, str] | None
 
 # Long enough for a layer of many gigabytes to be compressed in silence. The SDK's default is 60.
 READ_TIMEOUT = 3600
+_NO_ANSWER = (docker.errors.DockerException, requests.RequestException, urllib3.exceptions.HTTPError)
 _DIGEST_LINE = re.compile(r"[Dd]igest: (sha256:[0-9a-f]{64})")
 
 
@@ -44,21 +46,14 @@ class Image:
         return self.id.removeprefix("sha256:")[:12]
 
 
+@dataclass(eq=False)
 class Engine:
-    def __init__(
-        self,
-        api: docker.APIClient,
-        host: str,
-        version: Mapping[str, Any],
-        cli_env: Mapping[str, str],
-        private: bool,
-    ) -> None:
-        self.api = api
-        self.host = host
-        self.version = version
-        # What points the `docker` command at this engine.
-        self.cli_env = cli_env
-        self.private = private
+    api: docker.APIClient
+    host: str
+    version: Mapping[str, Any]
+    # What points the `docker` command at this engine.
+    cli_env: Mapping[str, str]
+    private: bool
 
     @contextmanager
     def doing(self, action: str) -> Iterator[None]:
@@ -71,16 +66,27 @@ class Engine:
                 details=[str(error.explanation or error)],
                 remedy="Mend the cause, and run the command again. `imagegate doctor` checks the engine.",
             ) from error
-        except (
-            docker.errors.DockerException,
-            requests.RequestException,
-            urllib3.exceptions.HTTPError,
-        ) as error:
+        except _NO_ANSWER as error:
             raise Unavailable(
                 f"the engine at {self.host} stopped answering when asked to {action}",
                 details=[str(error)],
                 remedy="Start it again, and repeat the command.",
             ) from error
+
+    def url(self, endpoint: str) -> str:
+        """Returns the URL of an endpoint of the engine's API, for a request that the SDK has no call for."""
+        return f"{self.api.base_url}/v{self.api.api_version}/{endpoint}"
+
+    @contextmanager
+    def tar_stream(self, endpoint: str, **query: str) -> Iterator[tarfile.TarFile]:
+        """Yields the archive that an endpoint sends, to be read once and in order."""
+        # The engine would otherwise spend its time on gzip.
+        headers = {"Accept-Encoding": "identity"}
+        url = self.url(endpoint)
+        with self.api.get(url, params=query, headers=headers, stream=True, timeout=READ_TIMEOUT) as answer:
+            answer.raise_for_status()
+            with tarfile.open(fileobj=answer.raw, mode="r|", bufsize=1 << 20) as archive:
+                yield archive
 
     @cached_property
     def info(self) -> Mapping[str, Any]:
@@ -175,13 +181,8 @@ class Engine:
                 if self.is_podman:
                     events = podman.push(self.api, destination, credentials)
                 else:
-                    events = self.api.push(
-                        destination.repository,
-                        destination.tag,
-                        stream=True,
-                        decode=True,
-                        auth_config=credentials,
-                    )
+                    name, tag = destination.repository, destination.tag
+                    events = self.api.push(name, tag, stream=True, decode=True, auth_config=credentials)
                 digest = _follow(events, step, f"push {destination}")
         finally:
             self._untag_unless_last(image, destination)
@@ -219,10 +220,7 @@ def _follow(events: Iterator[dict[str, Any]], step: console.Step, action: str) -
             )
         if found := _DIGEST_LINE.search(event.get("status", "")):
             digest = found[1]
-        if (progress := event.get("progressDetail") or {}).get("current"):
-            layers[event.get("id", "")] = (
-                progress["current"],
-                max(progress.get("total", 0), progress["current"]),
-            )
+        if done := (progress := event.get("progressDetail") or {}).get("current"):
+            layers[event.get("id", "")] = done, max(progress.get("total", 0), done)
             step.progress(*map(sum, zip(*layers.values(), strict=True)))
     return digest

@@ -5,6 +5,7 @@ import posixpath
 import shutil
 import tarfile
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from imagegate import console
@@ -43,30 +44,28 @@ def _export(
 ) -> list[str]:
     """Returns the names of the members that are the image's layers, bottom first."""
     names: list[str] = []
+    listed: list[str] = []
     links = {}
-    url = f"{engine.api.base_url}/v{engine.api.api_version}/images/{image.id}/get"
     with (
         engine.doing("export an image"),
-        console.step("Reading the layers that the template added") as step,
-        engine.api.get(url, stream=True, timeout=engine.api.timeout) as answer,
+        console.step("Reading an image's layers") as step,
+        # An archive that is cut short leaves `names` empty.
+        suppress(tarfile.ReadError),
+        engine.tar_stream(f"images/{image.id}/get") as archive,
     ):
-        answer.raise_for_status()
-        try:
-            with tarfile.open(fileobj=answer.raw, mode="r|", bufsize=_BLOCK) as archive:
-                for member in archive:
-                    step.progress(member.offset)
-                    # A layer that occurs twice is stored once.
-                    if member.issym():
-                        target = posixpath.join(posixpath.dirname(member.name), member.linkname)
-                        links[member.name] = posixpath.normpath(target)
-                    elif member.isfile() and (content := archive.extractfile(member)):
-                        if member.name == "manifest.json":
-                            names = json.load(content)[0]["Layers"]
-                        elif keep(member):
-                            with path_of(member.name).open("wb") as file:
-                                shutil.copyfileobj(content, file, _BLOCK)
-        except tarfile.ReadError:
-            names = []
+        for member in archive:
+            step.progress(member.offset)
+            # A layer that occurs twice is stored once.
+            if member.issym():
+                target = posixpath.join(posixpath.dirname(member.name), member.linkname)
+                links[member.name] = posixpath.normpath(target)
+            elif member.isfile() and (content := archive.extractfile(member)):
+                if member.name == "manifest.json":
+                    listed = json.load(content)[0]["Layers"]
+                elif keep(member):
+                    with path_of(member.name).open("wb") as file:
+                        shutil.copyfileobj(content, file, _BLOCK)
+        names = listed
     if len(names) != len(image.layers):
         raise Unavailable(
             f"the engine's export of the image {image.short_id} is not whole",

@@ -5,7 +5,6 @@ import io
 import json
 import posixpath
 import shutil
-import tarfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,12 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+import requests
+
 from imagegate.engine import containers
 from imagegate.engine.client import Engine, Image
 from imagegate.errors import BadInput
 
 LARGEST_IN_MEMORY = 1 << 30
 _MOST_LINKS = 40
+_STAT_HEADER = "X-Docker-Container-Path-Stat"
 # Go's os.FileMode.
 _DIRECTORY, _SYMLINK = 1 << 31, 1 << 27
 _NOT_REGULAR = _DIRECTORY | _SYMLINK | 1 << 26 | 1 << 25 | 1 << 24
@@ -32,6 +34,14 @@ class FileStat:
     mode: int
     is_file: bool
     is_directory: bool
+
+
+def described(path: str, answer: requests.Response) -> tuple[FileStat, str | None]:
+    """Returns what the engine's answer to a HEAD of `path` says of it, and the target if it is a link."""
+    found = json.loads(base64.urlsafe_b64decode(answer.headers[_STAT_HEADER]))
+    mode = found["mode"]
+    entry = FileStat(path, found["size"], mode & 0o777, not mode & _NOT_REGULAR, bool(mode & _DIRECTORY))
+    return entry, found["linkTarget"] if mode & _SYMLINK else None
 
 
 class ImageFiles:
@@ -54,18 +64,15 @@ class ImageFiles:
         """What `path` leads to, or None if it leads nowhere."""
         for _ in range(_MOST_LINKS):
             with self._engine.doing(f"look for {path} in an image"):
-                answer = self._engine.api.head(self._url(), params={"path": path})
+                answer = self._engine.api.head(self._engine.url(self._endpoint()), params={"path": path})
             # A missing file is 404, and a file in the place of a folder is 500.
-            if "X-Docker-Container-Path-Stat" not in answer.headers or not answer.ok:
+            if _STAT_HEADER not in answer.headers or not answer.ok:
                 containers.Container(self._engine, str(self._container)).state()
                 return None
-            found = json.loads(base64.urlsafe_b64decode(answer.headers["X-Docker-Container-Path-Stat"]))
-            mode = found["mode"]
-            if not mode & _SYMLINK:
-                return FileStat(
-                    path, found["size"], mode & 0o777, not mode & _NOT_REGULAR, bool(mode & _DIRECTORY)
-                )
-            path = posixpath.join(posixpath.dirname(path), found["linkTarget"])
+            entry, target = described(path, answer)
+            if target is None:
+                return entry
+            path = posixpath.join(posixpath.dirname(path), target)
         return None
 
     def read(self, path: str) -> bytes | None:
@@ -92,19 +99,13 @@ class ImageFiles:
 
     @contextmanager
     def _content(self, entry: FileStat) -> Iterator[IO[bytes]]:
-        with self._engine.doing(f"read {entry.path} from an image"):
-            # The engine would otherwise spend its time on gzip.
-            answer = self._engine.api.get(
-                self._url(), params={"path": entry.path}, stream=True, headers={"Accept-Encoding": "identity"}
-            )
-            with answer:
-                answer.raise_for_status()
-                with tarfile.open(fileobj=answer.raw, mode="r|", bufsize=1 << 20) as archive:
-                    yield archive.extractfile(next(iter(archive))) or io.BytesIO()
+        stream = self._engine.tar_stream(self._endpoint(), path=entry.path)
+        with self._engine.doing(f"read {entry.path} from an image"), stream as archive:
+            yield archive.extractfile(next(iter(archive))) or io.BytesIO()
 
-    def _url(self) -> str:
+    def _endpoint(self) -> str:
         with self._lock:
             if self._container is None:
                 job = containers.Job(self._image, ["/never-started"])
                 self._container = self._resources.enter_context(containers.created(self._engine, job)).id
-        return f"{self._engine.api.base_url}/v{self._engine.api.api_version}/containers/{self._container}/archive"
+        return f"containers/{self._container}/archive"

@@ -1,12 +1,14 @@
 """What takes room in an engine."""
 
-import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 
 import docker
+import msgspec
 
 from imagegate.engine.client import Engine
+
+_EPOCH = datetime.fromtimestamp(0, timezone.utc)
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,9 @@ def tagged_images(engine: Engine, prefix: str) -> list[Tagged]:
                 details = engine.api.inspect_image(image["Id"])
             except docker.errors.NotFound:
                 continue
-            time = max(map(_time, (details.get("Created"), details.get("Metadata", {}).get("LastTagTime"))))
+            times = filter(None, [details.get("Created"), details.get("Metadata", {}).get("LastTagTime")])
+            # Python 3.10's own parser reads neither a Z nor Go's nanoseconds.
+            time = max([_EPOCH, *msgspec.convert(list(times), list[datetime])])
             own = image["Size"] - max(image.get("SharedSize", 0), 0) if len(tags) == 1 else 0
             found += [
                 Tagged(name, image.get("Labels") or {}, time, own, image["Id"] in used) for name in names
@@ -55,11 +59,3 @@ def prune_build_cache(engine: Engine, unused_for: timedelta) -> None:
     seconds = int(unused_for.total_seconds())
     with engine.doing("prune its build cache"):
         engine.api.prune_builds(filters={"until": f"{seconds}s"} if seconds else None, all=True)
-
-
-def _time(text: str | None) -> datetime:
-    # Python 3.10 reads neither a Z nor Go's nanoseconds.
-    found = re.fullmatch(r"([^.Z+]{19})(?:\.(\d+))?(Z|[+-].*)", text or "")
-    if not found or found[1].startswith("0001"):
-        return datetime.fromtimestamp(0, timezone.utc)
-    return datetime.fromisoformat(f"{found[1]}.{found[2] or '':0<6.6}{found[3].replace('Z', '+00:00')}")

@@ -1,6 +1,5 @@
 """A file's content: in memory while it is small, and else left on disk and known by its hash."""
 
-import hashlib
 import io
 import os
 import shutil
@@ -11,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from imagegate.hashing import sha256, sha256_of_file
+from imagegate.hashing import sha256, sha256_of_file, sha256_of_stream
 from imagegate.host import storage
 
 LARGEST_HELD = 4 << 20
@@ -119,10 +118,7 @@ def keep(path: Path) -> Blob:
 
 def of_stream(stream: IO[bytes]) -> Blob:
     """Returns a seekable stream's content as a blob of the cache, which is written only if it lacks it."""
-    digest = hashlib.sha256()
-    while block := stream.read(1 << 20):
-        digest.update(block)
-    if blob := cached(digest.hexdigest()):
+    if blob := cached(sha256_of_stream(stream)):
         return blob
     stream.seek(0)
     with draft() as path:

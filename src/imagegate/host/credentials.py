@@ -39,17 +39,13 @@ class Credential:
 class _Format:
     kind: str
     # Its first group is the secret part.
-    pattern: re.Pattern[str]
+    pattern: str
     only_in_login_files: bool = False
-
-
-def _format(kind: str, pattern: str, only_in_login_files: bool = False) -> _Format:
-    return _Format(kind, re.compile(pattern, re.ASCII), only_in_login_files)
 
 
 def _token(kind: str, prefix: str, rest: str) -> _Format:
     # A pattern that starts with a literal is searched for many times faster, so the word's start is tested after it.
-    return _format(kind, rf"({prefix}(?:(?<![A-Za-z0-9]{prefix})|(?<=\\n{prefix})){rest})(?![A-Za-z0-9_])")
+    return _Format(kind, rf"({prefix}(?:(?<![A-Za-z0-9]{prefix})|(?<=\\n{prefix})){rest})(?![A-Za-z0-9_])")
 
 
 _TOKENS = (
@@ -64,31 +60,31 @@ _TOKENS = (
     _token("a Slack token", "xox", r"[abpr]-\d{10,13}-[A-Za-z0-9-]{24,200}"),
     _token("an API key", "sk-", r"(?:(?:ant-\w+|proj|svcacct)-[\w-]{40,250}|[A-Za-z0-9]{48})"),
     *(
-        _format("an AWS secret key", rf"""{name}["']?[ \t]*[=: ][ \t]*["']?([A-Za-z0-9/+]{{40}})(?![\w/+])""")
+        _Format("an AWS secret key", rf"""{name}["']?[ \t]*[=: ][ \t]*["']?([A-Za-z0-9/+]{{40}})(?![\w/+])""")
         for name in ("secret_access_key", "SECRET_ACCESS_KEY")
     ),
 )
-_KEY = _format(
+_KEY = _Format(
     PRIVATE_KEY,
     rf"-----BEGIN [A-Z ]{{0,20}}PRIVATE KEY(?: BLOCK)?-----{_GAP}{{0,200}}"
     rf"(?:[A-Za-z-]+: [^\n\\]{{1,100}}{_GAP}{{1,200}}){{0,4}}"
     rf"([A-Za-z0-9+/]{{40}}(?:[A-Za-z0-9+/=]|{_GAP}){{20,{LONGEST - 2000}}})",
 )
-_DOCKER_LOGIN = _format("a registry login", r'"auth\\?"\s{0,9}:\s{0,9}\\?"([A-Za-z0-9+/]{4,8000}={0,2})\\?"')
-_URL = _format(URL_LOGIN, r"""://[^\s/:@"'<>]{0,200}:([^\s/@"'<>]{1,4000})@[\w\[]""")
+_DOCKER_LOGIN = _Format("a registry login", r'"auth\\?"\s{0,9}:\s{0,9}\\?"([A-Za-z0-9+/]{4,8000}={0,2})\\?"')
+_URL = _Format(URL_LOGIN, r"""://[^\s/:@"'<>]{0,200}:([^\s/@"'<>]{1,4000})@[\w\[]""")
 _PASSWORDS = (
     _URL,
-    _format(
+    _Format(
         "a netrc password",
         r"machine\s+\S{1,255}(?:\s|\\n)+login\s+\S{1,255}(?:\s|\\n)+password\s+\"?([^\s'\"\\]{1,4000})",
     ),
-    _format("a netrc password", r"(?m)^[^#\n]*?(?<!\S)password[ \t]+\"?([^\s=:\"][^\s\"]{0,4000})", True),
-    _format("a token in a URL", r"://(?=[\w-]*\d)([\w-]{20,4000}):?@", True),
-    _format("a token in a URL", r"/t/([\w-]{20,200})/", True),
-    _format(
+    _Format("a netrc password", r"(?m)^[^#\n]*?(?<!\S)password[ \t]+\"?([^\s=:\"][^\s\"]{0,4000})", True),
+    _Format("a token in a URL", r"://(?=[\w-]*\d)([\w-]{20,4000}):?@", True),
+    _Format("a token in a URL", r"/t/([\w-]{20,200})/", True),
+    _Format(
         "an Authorization header", r"(?i)authorization: *(?:basic|bearer|token) +([^\s\"']{1,8000})", True
     ),
-    _format(
+    _Format(
         "a password or token",
         r"(?im)^(?![ \t]*[#;])[^\n]{0,300}?(?:password|token|_auth|client-key-data)"
         r"\"?[ \t]*[=:][ \t]*[\"']?([^\s\"',]{1,8000})",
@@ -106,7 +102,8 @@ def find_credentials(text: str, in_login_file: bool = False) -> Iterator[Credent
     """Yields each token, private key and password in the text, but no variable or sample that stands for one."""
     taken: set[int] = set()
     for form in (*_TOKENS, _KEY, _DOCKER_LOGIN, *_PASSWORDS):
-        for match in form.pattern.finditer(text) if in_login_file or not form.only_in_login_files else ():
+        applies = in_login_file or not form.only_in_login_files
+        for match in re.finditer(form.pattern, text, re.ASCII) if applies else ():
             if match.start(1) not in taken and _is_real(form, match, in_login_file):
                 taken.add(match.start(1))
                 value = re.sub(_GAP, "", match[1]) if form is _KEY else match[1]

@@ -50,9 +50,8 @@ def _commit(root: Path, revision: str) -> str:
 
 def changed_files(root: Path, revision: str) -> list[str]:
     """Between that commit and the working tree, new files included. A rename counts under both names."""
-    tracked = _ask(
-        root, "diff", "--name-only", "--no-renames", "--relative", "-z", _commit(root, revision), "--"
-    )
+    commit = _commit(root, revision)
+    tracked = _ask(root, "diff", "--name-only", "--no-renames", "--relative", "-z", commit, "--")
     new = _ask(root, "ls-files", "--others", "--exclude-standard", "-z")
     if tracked is None or new is None:
         raise BadInput(f"git cannot compare {root} with '{revision}'", remedy="`git status` there says why.")

@@ -90,10 +90,7 @@ def _text_of(path: str) -> str:
 
 
 def _occurrences(part: str, text: str) -> Iterator[tuple[int, int]]:
-    at = text.find(part)
-    while at >= 0:
-        yield at, at + len(part)
-        at = text.find(part, at + len(part))
+    return (found.span() for found in re.finditer(re.escape(part), text))
 
 
 def _starred(text: str, spans: Iterable[tuple[int, int]]) -> str:

@@ -1,13 +1,12 @@
 """Running other programs: by argv, and so that none outlives an interrupted command."""
 
 import contextlib
-import io
 import os
 import shutil
 import signal
 import subprocess
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,7 +22,7 @@ _GRACE_SECONDS = 5
 # Debian puts daemons here, and leaves them off an ordinary user's PATH.
 _SYSTEM_FOLDERS = ("/usr/sbin", "/sbin")
 
-_running: set["subprocess.Popen[bytes]"] = set()
+_running: set["subprocess.Popen[str]"] = set()
 
 
 @dataclass(frozen=True)
@@ -72,11 +71,15 @@ def run(
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,
+            # As text, a carriage return ends a line too, and progress is drawn with it.
+            encoding="utf-8",
+            errors="replace",
         )
     except OSError as error:
         raise Unavailable(
             f"cannot run {argv[0]}: {error.strerror}", remedy="Install it, or put it on PATH."
         ) from error
+    assert child.stdout
     expired = threading.Event()
 
     def expire() -> None:
@@ -90,10 +93,10 @@ def run(
         try:
             if timeout:
                 timer.start()
-            for piece in _pieces(child, by_line=on_line is not None):
-                end += piece
+            while piece := child.stdout.readline(_LONGEST_LINE) if on_line else child.stdout.read(_BLOCK):
+                end += piece.encode()
                 del end[:-_KEPT_BYTES]
-                if on_line and (line := piece.decode(errors="replace").strip()):
+                if on_line and (line := piece.strip()):
                     on_line(line)
             child.wait()
         except BaseException:
@@ -102,24 +105,8 @@ def run(
         finally:
             timer.cancel()
             _running.discard(child)
-    lines = io.StringIO(end.decode(errors="replace"), newline=None).readlines()
-    return Completed(child.returncode, "".join(lines[-_KEPT_LINES:]), expired.is_set())
-
-
-def _pieces(child: "subprocess.Popen[bytes]", by_line: bool) -> Iterator[bytes]:
-    """The child's output as it comes. A carriage return ends a line, since progress is drawn with it."""
-    assert child.stdout
-    unfinished = bytearray()
-    while block := os.read(child.stdout.fileno(), _BLOCK):
-        if not by_line:
-            yield block
-            continue
-        for part in block.splitlines(keepends=True):
-            unfinished += part
-            if part.endswith((b"\n", b"\r")) or len(unfinished) > _LONGEST_LINE:
-                yield bytes(unfinished)
-                unfinished.clear()
-    yield bytes(unfinished)
+    lines = end.splitlines(keepends=True)[-_KEPT_LINES:]
+    return Completed(child.returncode, b"".join(lines).decode(errors="replace"), expired.is_set())
 
 
 def interrupt_all() -> None:
@@ -128,7 +115,7 @@ def interrupt_all() -> None:
         _signal_group(child, signal.SIGTERM)
 
 
-def _stop(child: "subprocess.Popen[bytes]") -> None:
+def _stop(child: "subprocess.Popen[str]") -> None:
     _signal_group(child, signal.SIGTERM)
     try:
         child.wait(_GRACE_SECONDS)
@@ -136,6 +123,6 @@ def _stop(child: "subprocess.Popen[bytes]") -> None:
         _signal_group(child, signal.SIGKILL)
 
 
-def _signal_group(child: "subprocess.Popen[bytes]", number: int) -> None:
+def _signal_group(child: "subprocess.Popen[str]", number: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(child.pid, number)

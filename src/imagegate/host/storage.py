@@ -7,12 +7,15 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
+import msgspec
 import platformdirs
 
 from imagegate import console
 from imagegate.hashing import sha256
+
+T = TypeVar("T")
 
 _CHECKSUM_SIZE = 64
 
@@ -35,6 +38,7 @@ def docker_folder() -> Path:
 @contextmanager
 def lock(path: Path, purpose: str) -> Iterator[None]:
     """Hold `path`.lock against other threads and processes. The kernel frees it if the holder dies."""
+    # It imports asyncio, which is slow, and most commands that only read take no lock.
     import filelock
 
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -66,19 +70,20 @@ def write_atomically(path: Path, data: bytes | IO[bytes], mode: int = 0o644) -> 
         raise
 
 
-def write_checked(path: Path, data: bytes) -> None:
-    """Behind its own hash, for `read_checked`."""
+def write_checked(path: Path, value: object) -> None:
+    """Stores a value behind its own hash, for `read_checked`."""
+    data = msgspec.msgpack.encode(value)
     write_atomically(path, sha256(data).encode() + data)
 
 
-def read_checked(path: Path) -> bytes | None:
-    """What `write_checked` wrote, if it is there and whole."""
+def read_checked(path: Path, kind: type[T]) -> T | None:
+    """Returns the value that `write_checked` stored, or None if it is absent or damaged."""
     try:
         stored = path.read_bytes()
     except FileNotFoundError:
         return None
     checksum, data = stored[:_CHECKSUM_SIZE], stored[_CHECKSUM_SIZE:]
-    return data if sha256(data).encode() == checksum else None
+    return msgspec.msgpack.decode(data, type=kind) if sha256(data).encode() == checksum else None
 
 
 @contextmanager

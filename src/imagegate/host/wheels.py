@@ -17,6 +17,7 @@ from imagegate.hashing import sha256_of_file
 from imagegate.host import process, storage
 
 _OLDEST_GLIBC_MINOR = 5
+_OTHER_FILE = "Find out why the package index serves another file before you change the hash."
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ def fetch(
             raise Drift(
                 f"the wheel of {requirement} does not have its pinned hash",
                 details=[f"pinned: {digest}" for digest in requirement.hashes],
-                remedy="Find out why the package index serves another file before you change the hash.",
+                remedy=_OTHER_FILE,
             )
         wheels.append(cached)
     return wheels
@@ -165,11 +166,7 @@ def _download(
             result = process.run([*argv, f"--extra-index-url={fallback_index}"], on_line=show)
     details = [without_credentials(line) for line in result.tail(4)]
     if "DO NOT MATCH THE HASHES" in result.output:
-        raise Drift(
-            "a wheel does not have its pinned hash",
-            details=details,
-            remedy="Find out why the package index serves another file before you change the hash.",
-        )
+        raise Drift("a wheel does not have its pinned hash", details=details, remedy=_OTHER_FILE)
     if result.status:
         raise Unavailable(
             f"pip could not download {title}",

@@ -57,14 +57,14 @@ class BuiltKernel:
 
 
 def build_kernels(
-    repository: Repository, config: VariantConfig, image: KernelTarget
+    repository: Repository, config: VariantConfig, target: KernelTarget
 ) -> tuple[BuiltKernel, ...]:
-    plans = load_plans(repository, config, image.stand_in)
-    return build_plans(plans, image, _remembered_abi(config, image)) if plans else ()
+    plans = load_plans(repository, config, target.stand_in)
+    return build_plans(plans, target, _remembered_abi(config, target)) if plans else ()
 
 
 def build_plans(
-    plans: Sequence[Plan], image: KernelTarget, cxx11_abi: bool | None
+    plans: Sequence[Plan], target: KernelTarget, cxx11_abi: bool | None
 ) -> tuple[BuiltKernel, ...]:
     compilers: dict[str, Compiler] = {}
     finding = threading.Lock()
@@ -72,19 +72,21 @@ def build_plans(
     def compiler_for(plan: Plan) -> Compiler:
         with finding:
             if plan.toolchain_name not in compilers:
-                compilers[plan.toolchain_name] = _find_compiler(plan, image)
+                compilers[plan.toolchain_name] = _find_compiler(plan, target)
             return compilers[plan.toolchain_name]
 
     def build(plan: Plan) -> BuiltKernel:
-        path = cache.path_for(plan.pin(cxx11_abi), image.base_key if plan.toolchain.runs_in == "base" else "")
-        if compiled := cache.load(path):
+        path = cache.path_for(
+            plan.pin(cxx11_abi), target.base_key if plan.toolchain.runs_in == "base" else ""
+        )
+        if compiled := storage.read_checked(path, Compiled):
             return _built(plan, cxx11_abi, compiled, cached=True)
         with storage.lock(path, f"compiling {plan.name}"):
-            if not (compiled := cache.load(path)):
+            if not (compiled := storage.read_checked(path, Compiled)):
                 compiler = compiler_for(plan)
                 with console.step(f"Compiling {plan.name} for {', '.join(plan.architectures)}"):
                     compiled = compile_kernel(plan, compiler, cxx11_abi, workers)
-                cache.store(path, compiled)
+                storage.write_checked(path, compiled)
         return _built(plan, cxx11_abi, compiled, cached=False)
 
     # A kernel's thread only waits; `workers` bounds how many compilers run at once.
@@ -101,24 +103,24 @@ def _built(plan: Plan, cxx11_abi: bool | None, compiled: Compiled, cached: bool)
     return BuiltKernel(plan.name, pin, files, compiled.modules, cached)
 
 
-def _find_compiler(plan: Plan, image: KernelTarget) -> Compiler:
+def _find_compiler(plan: Plan, target: KernelTarget) -> Compiler:
     where = plan.toolchain.runs_in
     if where == "host":
         return host_compiler(plan.toolchain_name, plan.toolchain)
     # The Docker SDK is slow to import, and a host's compiler needs none of it.
     from imagegate.kernels.compilers.container import container_compiler
 
-    builder = image.base() if where == "base" else image.resolve_image(where)
-    return container_compiler(plan.toolchain_name, plan.toolchain, image.engine(), builder)
+    builder = target.base() if where == "base" else target.resolve_image(where)
+    return container_compiler(plan.toolchain_name, plan.toolchain, target.engine(), builder)
 
 
-def _remembered_abi(config: VariantConfig, image: KernelTarget) -> bool | None:
-    key = fingerprint(image.base_key, image.python, config.env)
+def _remembered_abi(config: VariantConfig, target: KernelTarget) -> bool | None:
+    key = fingerprint(target.base_key, target.python, config.env)
     path = storage.cache_dir() / "kernels" / f"abi-{key}.json"
     try:
         remembered: bool | None = msgspec.json.decode(path.read_bytes(), type=bool | None)
         return remembered
     except (FileNotFoundError, msgspec.DecodeError):
-        abi = image.cxx11_abi()
+        abi = target.cxx11_abi()
     storage.write_atomically(path, msgspec.json.encode(abi))
     return abi

@@ -3,12 +3,9 @@
 import platform
 from pathlib import Path
 
-import msgspec
-
 from imagegate.config.kernel_pins import KernelPin
 from imagegate.hashing import fingerprint
 from imagegate.host import storage
-from imagegate.kernels.compile import Compiled
 
 # Raise this when the same inputs start to give another library.
 _VERSION = 1
@@ -18,12 +15,3 @@ def path_for(inputs: KernelPin, builder: str) -> Path:
     """`builder` names the image that the compiler runs in, if there is one."""
     key = fingerprint(_VERSION, platform.machine(), builder, inputs.compiler, inputs.flags, inputs.sources)
     return storage.cache_dir() / "kernels" / fingerprint(key, inputs.name, inputs.cxx11_abi)
-
-
-def load(path: Path) -> Compiled | None:
-    stored = storage.read_checked(path)
-    return msgspec.msgpack.decode(stored, type=Compiled) if stored else None
-
-
-def store(path: Path, compiled: Compiled) -> None:
-    storage.write_checked(path, msgspec.msgpack.encode(compiled))

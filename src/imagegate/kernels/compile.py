@@ -1,6 +1,5 @@
 """From one kernel's sources to its library and its modules."""
 
-import hashlib
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from pathlib import PurePosixPath
@@ -10,9 +9,9 @@ import msgspec
 from imagegate.binary.cuda import fatbin, ptx
 from imagegate.config.kernel_pins import ModulePin
 from imagegate.errors import BadInput, Unavailable
-from imagegate.hashing import sha256
+from imagegate.hashing import md5, sha256
 from imagegate.kernels.compilers import portable
-from imagegate.kernels.compilers.compiler import OUT, Compiler, Ran
+from imagegate.kernels.compilers.compiler import OUT, Compiler, ToolResult
 from imagegate.kernels.plan import Plan
 
 _SHOWN_LINES = 30
@@ -31,8 +30,8 @@ class Compiled(msgspec.Struct, frozen=True):
 
 def compile_kernel(plan: Plan, compiler: Compiler, cxx11_abi: bool | None, workers: Executor) -> Compiled:
     def compile_one(source: str) -> Mapping[str, bytes]:
-        ran = compiler.run(_compile_argv(plan, compiler, source, cxx11_abi), plan.sources.files)
-        return _outputs(ran, f"kernels/{source} does not compile", plan)
+        result = compiler.run(_compile_argv(plan, compiler, source, cxx11_abi), plan.sources.files)
+        return _outputs(result, f"kernels/{source} does not compile", plan)
 
     objects: dict[str, bytes] = {}
     modules: list[Module] = []
@@ -93,8 +92,7 @@ def _modules(plan: Plan, name: str, outputs: Mapping[str, bytes]) -> list[Module
             # Another vendor's number for its architecture means nothing to us, but its name does.
             only = plan.architectures[0] if len(plan.architectures) == 1 else None
             tokens, code, arch = None, stored, only or entry.arch
-        md5 = hashlib.md5(code, usedforsecurity=False).hexdigest()
-        pin = ModulePin(name=name, arch=arch, md5=md5, sha256=sha256(code), tokens=tokens)
+        pin = ModulePin(name=name, arch=arch, md5=md5(code), sha256=sha256(code), tokens=tokens)
         modules.append(Module(pin, code))
     return sorted(modules, key=lambda module: (len(module.pin.arch.rstrip("af")), module.pin.arch))
 
@@ -105,13 +103,13 @@ def _link(plan: Plan, compiler: Compiler, objects: Mapping[str, bytes]) -> bytes
     # By its soname, `ptx --verify` knows a kernel's library under any file name.
     flags = ["-Xlinker", f"-soname={plan.library_name}", *toolchain.link_flags]
     if newest:
-        ran = portable.link(compiler, objects, flags, newest.get("GLIBC"))
+        result = portable.link(compiler, objects, flags, newest.get("GLIBC"))
     else:
         # nvcc's device link would add a fatbin of its own, for its default architecture.
         own = ["--no-device-link"] if toolchain.family == "nvcc" else []
         argv = [compiler.program, "-shared", *own, *objects, "-o", f"{OUT}/library.so", *flags]
-        ran = compiler.run(argv, objects)
-    library = _outputs(ran, f"the kernel {plan.name} does not link", plan)["library.so"]
+        result = compiler.run(argv, objects)
+    library = _outputs(result, f"the kernel {plan.name} does not link", plan)["library.so"]
     if needed := sorted(set(portable.too_new(library, newest))):
         raise BadInput(
             f"{plan.library_name} would not load in an older image: it needs {', '.join(needed)}",
@@ -122,19 +120,23 @@ def _link(plan: Plan, compiler: Compiler, objects: Mapping[str, bytes]) -> bytes
     return library
 
 
-def _outputs(ran: Ran, problem: str, plan: Plan) -> Mapping[str, bytes]:
-    lines = ran.log.strip().splitlines()
-    if ran.status < 0 or (ran.status > 128 + 8 and ran.status != 255) or "No space left" in ran.log:
+def _outputs(result: ToolResult, problem: str, plan: Plan) -> Mapping[str, bytes]:
+    lines = result.log.strip().splitlines()
+    if (
+        result.status < 0
+        or (result.status > 128 + 8 and result.status != 255)
+        or "No space left" in result.log
+    ):
         raise Unavailable(
             f"the compiler of {plan.toolchain_name} was killed, or ran out of disk",
             details=lines[-5:],
             remedy="Free some memory or disk, and run the command again.",
         )
-    if ran.status:
+    if result.status:
         raise BadInput(
             f"{problem} with {plan.toolchain_name}",
             # A compiler's first error is the one that counts.
             details=lines[:_SHOWN_LINES],
             remedy="Correct the source or its flags. The paths above start at kernels/.",
         )
-    return ran.outputs
+    return result.outputs

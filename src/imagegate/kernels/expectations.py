@@ -26,12 +26,12 @@ class Expectations:
 
 
 def expect(
-    plans: Sequence[Plan], pinned: Sequence[KernelPin], image: KernelTarget, variant_name: str
+    plans: Sequence[Plan], pinned: Sequence[KernelPin], target: KernelTarget, variant_name: str
 ) -> Expectations:
     """Raises Drift if there is neither a compiler nor a pin that still holds."""
     abi, rules = pinned_abi(pinned), {plan.name: plan.kernel.tokens for plan in plans}
     try:
-        built = build_plans(plans, image, abi)
+        built = build_plans(plans, target, abi)
     except Unavailable as error:
         if changes := list(differences([plan.pin(abi) for plan in plans], pinned)):
             raise stale(

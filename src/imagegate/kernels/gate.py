@@ -1,7 +1,6 @@
 """Whether the device code in a file is what the repository's source compiles to. No I/O."""
 
 import difflib
-import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from imagegate.binary.cuda import ptx
 from imagegate.binary.cuda.ptx_scan import Code, scan
 from imagegate.config.kernel import TokenRule
 from imagegate.config.kernel_pins import KernelPin, ModulePin
+from imagegate.hashing import md5, sha256
 from imagegate.kernels.build import BuiltKernel
 
 _CONTEXT, _DIFF_LINES, _WIDTH = 2, 12, 160
@@ -42,12 +42,12 @@ class ModuleVerdict(msgspec.Struct, frozen=True, kw_only=True):
     broken_rules: tuple[str, ...] = ()
 
 
-class _Found:
+class _Shipped:
     def __init__(self, code: Code) -> None:
         self.code = code
         data = code.read()
-        self.md5 = hashlib.md5(data, usedforsecurity=False).hexdigest()
-        self.sha256 = hashlib.sha256(data).hexdigest()
+        self.md5 = md5(data)
+        self.sha256 = sha256(data)
         self.entries = _entry_names(data) if code.is_ptx else frozenset()
 
     @cached_property
@@ -60,7 +60,7 @@ class _Found:
 
 
 def from_build(kernel: BuiltKernel, rules: Mapping[str, Mapping[str, TokenRule]]) -> list[Expected]:
-    cubins = [_Found(code) for code in scan(kernel.library) if not code.is_ptx]
+    cubins = [_Shipped(code) for code in scan(kernel.library) if not code.is_ptx]
     return [
         Expected(
             module.pin,
@@ -84,9 +84,9 @@ def judge(expected: Sequence[Expected], codes: Sequence[Code], exclusive: bool) 
     Otherwise such code is another's, and is passed over.
     """
     kinds = {module.pin.tokens is not None for module in expected}
-    candidates = [_Found(code) for code in codes if code.is_ptx in kinds]
+    candidates = [_Shipped(code) for code in codes if code.is_ptx in kinds]
     entries = [_known_entries(module, candidates) for module in expected]
-    claimed: list[list[_Found]] = [[] for _ in expected]
+    claimed: list[list[_Shipped]] = [[] for _ in expected]
     strays = []
     for found in candidates:
         for index in (owners := _owners(found, expected, entries, exclusive)):
@@ -100,19 +100,19 @@ def judge(expected: Sequence[Expected], codes: Sequence[Code], exclusive: bool) 
 
 
 def _unaccounted(
-    codes: Sequence[Code], judged: Sequence[_Found], expected: Sequence[Expected]
-) -> Iterator[_Found]:
+    codes: Sequence[Code], judged: Sequence[_Shipped], expected: Sequence[Expected]
+) -> Iterator[_Shipped]:
     """What no module's verdict covers: a further fatbin, or machine code for a further GPU."""
     covered = {(found.code.group, found.code.arch) for found in judged}
     groups = {group for group, _ in covered}
     fresh = [module.machine_code for module in expected]
-    for found in (_Found(code) for code in codes if (code.group, code.arch) not in covered):
+    for found in (_Shipped(code) for code in codes if (code.group, code.arch) not in covered):
         may_be_fresh = found.code.is_ptx or any(known is None or found.sha256 in known for known in fresh)
         if found.code.group not in groups or not may_be_fresh:
             yield found
 
 
-def _known_entries(module: Expected, candidates: Sequence[_Found]) -> frozenset[str]:
+def _known_entries(module: Expected, candidates: Sequence[_Shipped]) -> frozenset[str]:
     if module.text is not None:
         return _entry_names(module.text)
     # The pins name no entries, but a right copy does.
@@ -120,7 +120,7 @@ def _known_entries(module: Expected, candidates: Sequence[_Found]) -> frozenset[
 
 
 def _owners(
-    found: _Found, expected: Sequence[Expected], entries: Sequence[frozenset[str]], exclusive: bool
+    found: _Shipped, expected: Sequence[Expected], entries: Sequence[frozenset[str]], exclusive: bool
 ) -> list[int]:
     """The modules that this is a copy of, be it right or stale: by its name, or else by its entries."""
     code, pins = found.code, [module.pin for module in expected]
@@ -138,7 +138,7 @@ def _owners(
 
 
 def _verdict(
-    module: Expected, copies: Sequence[_Found], codes: Sequence[Code], exclusive: bool
+    module: Expected, copies: Sequence[_Shipped], codes: Sequence[Code], exclusive: bool
 ) -> ModuleVerdict:
     pin = module.pin
     details: list[str] = []
@@ -149,7 +149,7 @@ def _verdict(
         elif exclusive and pin.tokens and module.machine_code is not None:
             # A GPU runs the machine code, which a flag of ptxas changes while the PTX stays.
             cubins = (c for c in codes if (c.group, c.arch, c.is_ptx) == (found.code.group, pin.arch, False))
-            if any(_Found(cubin).sha256 not in module.machine_code for cubin in cubins):
+            if any(_Shipped(cubin).sha256 not in module.machine_code for cubin in cubins):
                 details.append("its PTX is right, and its machine code is not that of a fresh build")
         if found.code.is_ptx:
             broken += _broken_rules(module.rules, ptx.lines(found.code.read()))
@@ -164,7 +164,7 @@ def _verdict(
     )
 
 
-def _stray(found: _Found) -> ModuleVerdict:
+def _stray(found: _Shipped) -> ModuleVerdict:
     return ModuleVerdict(
         name=found.code.label or min(found.entries, default="unnamed"),
         arch=found.code.arch,
@@ -175,7 +175,7 @@ def _stray(found: _Found) -> ModuleVerdict:
     )
 
 
-def _difference(module: Expected, found: _Found) -> Iterator[str]:
+def _difference(module: Expected, found: _Shipped) -> Iterator[str]:
     origin = "the pin" if module.text is None and module.machine_code is None else "a fresh build"
     yield f"the copy with md5 {found.md5} differs from {origin} (md5 {module.pin.md5})"
     if module.text is None:

@@ -176,7 +176,7 @@ def _of_wheel(path: Path) -> dict[str, Content]:
                 with archive.open(member) as stream:
                     data = stream.read() if allowance.take(member.file_size) else blobs.of_stream(stream)
                 files[name] = _checked(name, f"{name} in {shown(path)}", data, member.external_attr >> 16)
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, IndexError, OSError) as error:
         raise BadInput(f"{shown(path)} is not a whole wheel: {error}", remedy="Fetch it again.") from error
     if not any(name.endswith(".dist-info/WHEEL") for name in files):
         raise BadInput(

@@ -124,6 +124,7 @@ def editable(data: Data) -> bytes:
 @lru_cache(maxsize=16)
 def read(data: bytes, python: bool) -> Document:
     data = editable(data)
+    # The mark and the byte order are kept apart from the text, since the same bytes must be written back.
     marks = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
     mark = next((mark for mark in marks if data.startswith(mark)), b"")
     encoding = marks[mark] if mark else _declared_encoding(data) if python else "utf-8"

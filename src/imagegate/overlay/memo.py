@@ -6,7 +6,6 @@ from functools import cache
 from pathlib import Path
 
 import ast_grep_py
-import msgspec
 
 from imagegate.config import overlay as schema
 from imagegate.hashing import fingerprint, sha256
@@ -29,19 +28,18 @@ def remembered(
         return patch_file(overlay, steps, keeps, base, origin)
     base = read_all(base)
     # JSON cannot hold the bytes of a diff that are not UTF-8.
-    entry = (
-        storage.cache_dir() / "overlays" / fingerprint(_engine(), overlay, repr(steps), keeps, sha256(base))
-    )
-    if stored := storage.read_checked(entry):
-        return msgspec.msgpack.decode(stored, type=FileOutcome)
+    key = fingerprint(_code_version(), overlay, repr(steps), keeps, sha256(base))
+    entry = storage.cache_dir() / "overlays" / key
+    if stored := storage.read_checked(entry, FileOutcome):
+        return stored
     outcome = patch_file(overlay, steps, keeps, base)
     if not outcome.problems and not any(report.failed for report in outcome.reports):
-        storage.write_checked(entry, msgspec.msgpack.encode(outcome))
+        storage.write_checked(entry, outcome)
     return outcome
 
 
 @cache
-def _engine() -> str:
+def _code_version() -> str:
     """Everything but its arguments that `patch_file` depends on."""
     code = [*sorted(Path(__file__).parent.rglob("*.py")), Path(schema.__file__)]
     parser = [path.name for path in Path(ast_grep_py.__file__).parents[1].glob("ast_grep_py-*")]

@@ -68,7 +68,7 @@ class FileOutcome:
 
 
 @dataclass(frozen=True)
-class _Found:
+class _Finding:
     state: State
     matches: int = 0
     changes: tuple[TextChange, ...] = ()
@@ -76,7 +76,7 @@ class _Found:
     alternative: str | None = None
 
 
-_NO_FILE = _Found("missing", notes=("the file does not exist",))
+_NO_FILE = _Finding("missing", notes=("the file does not exist",))
 
 
 def patch_file(
@@ -151,27 +151,20 @@ def _mentions(name: str, text: str) -> tuple[int, ...]:
 def _executable(steps: Sequence[FileEdit]) -> bool | None:
     """A copy can add the bit and not take it away, since a checkout on Windows has it on no file."""
     said = [step.diff.executable for step in steps if step.diff and step.diff.changes_mode]
-    if said:
-        return said[-1]
-    return (
-        any(
-            (step.content and step.content.executable) or (step.diff and step.diff.executable)
-            for step in steps
-        )
-        or None
-    )
+    brought = (step.content or step.diff for step in steps)
+    return said[-1] if said else any(each and each.executable for each in brought) or None
 
 
 def _survey(
     steps: Sequence[FileEdit], base: Data | None, origin: Data | None
-) -> tuple[list[_Found], Data | None]:
+) -> tuple[list[_Finding], Data | None]:
     """Whole files are put in place first, and the other edits look at those."""
     whole = {n: _find_whole(step, base, origin) for n, step in enumerate(steps) if step.is_whole}
     data = next((data for _, data in whole.values()), base)
     return [whole[n][0] if n in whole else _find(step, steps, data) for n, step in enumerate(steps)], data
 
 
-def _find_whole(step: FileEdit, base: Data | None, origin: Data | None) -> tuple[_Found, Data | None]:
+def _find_whole(step: FileEdit, base: Data | None, origin: Data | None) -> tuple[_Finding, Data | None]:
     if step.content:
         data = step.content.data
     else:
@@ -183,8 +176,8 @@ def _find_whole(step: FileEdit, base: Data | None, origin: Data | None) -> tuple
         try:
             data = series.whole_file(step.diff, step.path, base, origin)
         except Unfit as error:
-            return _Found("ambiguous", notes=tuple(str(error).splitlines())), base
-    return _Found("present" if data == base else "applied", 1), data
+            return _Finding("ambiguous", notes=tuple(str(error).splitlines())), base
+    return _Finding("present" if data == base else "applied", 1), data
 
 
 def _first_version(steps: Sequence[FileEdit], origin: Data | None, data: Data) -> Document | None:
@@ -204,13 +197,13 @@ def _document(steps: Sequence[FileEdit], data: Data) -> Document:
     return read(text, structural or is_python(steps[0].path, text))
 
 
-def _find(step: FileEdit, steps: Sequence[FileEdit], data: Data | None) -> _Found:
+def _find(step: FileEdit, steps: Sequence[FileEdit], data: Data | None) -> _Finding:
     if step.is_whole:
         return _find_whole(step, data, None)[0]
     if data is None:
         return _NO_FILE
     if step.diff and not any(patch.hunks for patch in step.diff.patches):
-        return _Found("applied", 1)
+        return _Finding("applied", 1)
     try:
         document = _document(steps, data)
         if step.diff:
@@ -220,12 +213,12 @@ def _find(step: FileEdit, steps: Sequence[FileEdit], data: Data | None) -> _Foun
         assert isinstance(step.edit, schema.InPlaceEdit)
         return _find_in_place(step.edit, document, explain=not step.edit.optional)
     except Unfit as error:
-        return _Found("ambiguous", notes=(str(error),))
+        return _Finding("ambiguous", notes=(str(error),))
     except RecursionError:
-        return _Found("ambiguous", notes=(_TOO_DEEP,))
+        return _Finding("ambiguous", notes=(_TOO_DEEP,))
 
 
-def _find_alternative(edit: schema.Alternatives, document: Document) -> _Found:
+def _find_alternative(edit: schema.Alternatives, document: Document) -> _Finding:
     for alternative in edit.alternatives:
         if kinds.sites(alternative, document):
             return replace(_find_in_place(alternative, document), alternative=alternative.id)
@@ -233,10 +226,10 @@ def _find_alternative(edit: schema.Alternatives, document: Document) -> _Found:
     for alternative in () if edit.optional else edit.alternatives:
         first, *rest = _find_in_place(alternative, document).notes or ("found nothing",)
         notes += [f"{alternative.id}: {first}", *(f"  {note}" for note in rest)]
-    return _Found("missing", notes=tuple(notes))
+    return _Finding("missing", notes=tuple(notes))
 
 
-def _find_in_place(edit: schema.InPlaceEdit, document: Document, *, explain: bool = True) -> _Found:
+def _find_in_place(edit: schema.InPlaceEdit, document: Document, *, explain: bool = True) -> _Finding:
     sites = kinds.sites(edit, document)
     expected = edit.expected if isinstance(edit, schema.PlacedEdit) else schema.Count()
     changes = tuple(change for site in sites for change in site.changes)
@@ -245,7 +238,7 @@ def _find_in_place(edit: schema.InPlaceEdit, document: Document, *, explain: boo
     matches = len(sites) if len(sites) in expected else max(len(anchored), min(len(sites), expected.min))
     if matches in expected:
         state: State = "applied" if changes else "present" if sites else "missing"
-        return _Found(state, matches, changes)
+        return _Finding(state, matches, changes)
     notes = [f"expected {expected} {kinds.sought(edit)}, found {matches}"]
     if sites:
         notes += _listed(sites, document)
@@ -253,7 +246,7 @@ def _find_in_place(edit: schema.InPlaceEdit, document: Document, *, explain: boo
         notes.append(f"nearest: {nearest}")
         if isinstance(edit, schema.Replace) and not edit.plain and edit.find in document.text:
             notes.append("comments, strings and parts of words are searched only with `plain: true`")
-    return _Found("missing" if matches < expected.min else "ambiguous", matches, notes=tuple(notes))
+    return _Finding("missing" if matches < expected.min else "ambiguous", matches, notes=tuple(notes))
 
 
 def _listed(sites: Sequence[EditSite], document: Document) -> list[str]:
@@ -261,32 +254,28 @@ def _listed(sites: Sequence[EditSite], document: Document) -> list[str]:
     return [f"found: {kinds.quote_line(document, offset)}" for offset in offsets[:_MOST_LINES_SHOWN]]
 
 
-def _find_hunks(diff: series.Series, document: Document) -> _Found:
+def _find_hunks(diff: series.Series, document: Document) -> _Finding:
     try:
         changes = series.changes(diff.patches, document)
     except series.Misfit as misfit:
         # Of a series, some patch may have fitted, so it is never one that found nothing.
         matches = misfit.matches or int(len(diff.patches) > 1 and series.starts_in(diff.patches, document))
         state: State = "missing" if misfit.is_missing else "ambiguous"
-        return _Found(state, matches, notes=tuple(str(misfit).splitlines()))
-    return _Found("applied" if changes else "present", sum(len(p.hunks) for p in diff.patches), changes)
+        return _Finding(state, matches, notes=tuple(str(misfit).splitlines()))
+    return _Finding("applied" if changes else "present", sum(len(p.hunks) for p in diff.patches), changes)
 
 
-def _reports(overlay: str, step: FileEdit, found: _Found) -> list[EditReport]:
+def _reports(overlay: str, step: FileEdit, found: _Finding) -> list[EditReport]:
     """One for each patch of a series that fits, and else one."""
+    edit, counts = step.edit, [found.matches]
     if step.diff and len(step.diff.patches) > 1 and found.state in ("applied", "present"):
-        return [_report(overlay, step, replace(found, matches=len(p.hunks) or 1)) for p in step.diff.patches]
-    return [_report(overlay, step, found)]
-
-
-def _report(overlay: str, step: FileEdit, found: _Found) -> EditReport:
-    edit = step.edit
-    is_absent = found == _NO_FILE
-    allowed = edit.optional or not found.notes or (is_absent and edit.may_lack is not None)
+        counts = [len(patch.hunks) or 1 for patch in step.diff.patches]
+    allowed = edit.optional or not found.notes or (found == _NO_FILE and edit.may_lack is not None)
     skipped = found.state == "missing" and not found.matches and allowed
-    return EditReport(
-        overlay, edit.id, step.path, found.state, found.matches, found.alternative, found.notes, skipped
-    )
+    return [
+        EditReport(overlay, edit.id, step.path, found.state, count, found.alternative, found.notes, skipped)
+        for count in counts
+    ]
 
 
 def _is_unread(steps: Sequence[FileEdit]) -> bool:

@@ -32,16 +32,13 @@ def check_inputs(
     if not differences:
         return
     only_line_ends = set(differences.values()) == {_ONLY_LINE_ENDS}
+    undo = (
+        "Restore the line ends (see git's core.autocrlf)" if only_line_ends else "Go back to the pinned base"
+    )
     raise Drift(
         "the base's file changed" if len(differences) == 1 else "the base's files changed",
         details=[*(f"{path}: {text}" for path, text in differences.items()), *failure_details(outcomes)],
-        remedy="Nothing was written. "
-        + (
-            "Restore the line ends (see git's core.autocrlf)"
-            if only_line_ends
-            else "Go back to the pinned base"
-        )
-        + f", or review the change and run: {pin_command(variant)}",
+        remedy=f"Nothing was written. {undo}, or review the change and run: {pin_command(variant)}",
         fields=edit_fields([report for outcome in outcomes for report in outcome.reports]),
     )
 

@@ -127,9 +127,8 @@ def folder_overlay(name: str, folder: Path) -> OverlaySource:
 def _with_settings(root: yaml.MappingNode) -> yaml.MappingNode:
     """`${name}` is replaced in the nodes, so that a setting can be a number, and errors keep their lines."""
     keys = entries(root)
-    if "edits" not in keys or not isinstance(
-        declared := keys.get("settings", (root, None))[1], yaml.MappingNode
-    ):
+    _, declared = keys.get("settings", (None, None))
+    if "edits" not in keys or not isinstance(declared, yaml.MappingNode):
         return root
     settings = convert(declared, dict[str, str])
     unused = set(settings)
@@ -149,11 +148,8 @@ def _with_settings(root: yaml.MappingNode) -> yaml.MappingNode:
 
     keys["edits"] = (keys["edits"][0], filled(keys["edits"][1]))
     for name in sorted(unused):
-        fail(
-            entries(declared)[name][0],
-            f"no edit uses the setting '{name}'",
-            f"Use ${{{name}}}, or remove it.",
-        )
+        key, _ = entries(declared)[name]
+        fail(key, f"no edit uses the setting '{name}'", f"Use ${{{name}}}, or remove it.")
     return yaml.MappingNode(root.tag, list(keys.values()), root.start_mark, root.end_mark)
 
 
@@ -163,9 +159,8 @@ def _steps(edit: schema.Edit, folder: Path) -> tuple[list[FileEdit], list[str]]:
     if not files and not isinstance(edit, schema.Diff | schema.Wheel):
         raise BadInput("the key 'file' is missing", remedy="Add 'file: ...' there.")
     if isinstance(edit, schema.Diff):
-        return [
-            FileEdit(edit, path, diff=diff) for path, diff in series_by_path(edit, files, folder).items()
-        ], []
+        diffs = series_by_path(edit, files, folder)
+        return [FileEdit(edit, path, diff=diff) for path, diff in diffs.items()], []
     if isinstance(edit, schema.Copy | schema.Delete | schema.Wheel | schema.Prebuilt):
         return _placed(edit, contents.of_edit(edit, folder), files or [""])
     check_code(edit)

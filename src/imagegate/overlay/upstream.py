@@ -181,21 +181,12 @@ def _lines_of(step: FileEdit, data: bytes | None) -> list[range]:
         return []
     edit = step.edit
     edits = edit.alternatives if isinstance(edit, schema.Alternatives) else [edit]
+    hunks = [hunk for patch in step.diff.patches for hunk in patch.hunks] if step.diff else []
     try:
         document = read(data, is_python(step.path, data))
-        sites = [
-            *(
-                s
-                for each in edits
-                if isinstance(each, schema.InPlaceEdit)
-                for s in kinds.sites(each, document)
-            ),
-            *(
-                s
-                for patch in (step.diff.patches if step.diff else ())
-                for hunk in patch.hunks
-                for s in unified.hunk_sites(hunk, document)
-            ),
+        sites = [site for hunk in hunks for site in unified.hunk_sites(hunk, document)]
+        sites += [
+            site for e in edits if isinstance(e, schema.InPlaceEdit) for site in kinds.sites(e, document)
         ]
     except (Unfit, RecursionError):
         return []

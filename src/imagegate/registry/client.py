@@ -163,24 +163,14 @@ class Client:
         if size < blob.size:
             raise transport.Broken(f"{self.repository}: the blob {blob.digest} ended early")
 
+    @transport.retried
     def put_blob(self, digest: str, body: transport.Body, mount_from: Reference | None = None) -> None:
-        """`body` is not read if the registry can mount the blob from its repository `mount_from`."""
-        attempt = 0
-        while True:
-            attempt += 1
-            if (location := self._start_upload(digest, mount_from)) is None:
-                return
+        """Stores a blob. `body` is not read if the registry can mount it from its repository `mount_from`."""
+        if location := self._start_upload(digest, mount_from):
             url = f"{location}{'&' if '?' in location else '?'}{urlencode({'digest': digest})}"
             kind = {"Content-Type": "application/octet-stream"}
-            try:
-                # An upload that broke off cannot be sent again: the next attempt starts a new one.
-                self._http.request(
-                    "PUT", url, self._write, expect=(201, 204), headers=kind, body=body, retry=False
-                )
-            except transport.Broken as error:
-                transport.pause_or_raise(error, attempt)
-            else:
-                return
+            # An upload that broke off cannot be sent again: the next attempt starts a new one.
+            self._http.request_once("PUT", url, self._write, expect=(201, 204), headers=kind, body=body)
 
     def _start_upload(self, digest: str, mount_from: Reference | None) -> str | None:
         uploads = f"{self._root}/blobs/uploads/"
@@ -189,14 +179,14 @@ class Client:
             query = urlencode({"mount": digest, "from": mount_from.path})
             scopes = (*self._write, f"repository:{mount_from.path}:pull")
             declined = (400, 401, 403, 404, 405)
-            response, _ = self._http.request(
+            response, _ = self._http.request_once(
                 "POST", f"{uploads}?{query}", scopes, expect=(201, 202, *declined)
             )
             # 201 is a mount. 202 is the start of an ordinary upload.
             if response.status_code == 201:
                 return None
         if response is None or response.status_code != 202:
-            response, _ = self._http.request("POST", uploads, self._write, expect=(202,))
+            response, _ = self._http.request_once("POST", uploads, self._write, expect=(202,))
         if "Location" not in response.headers:
             raise Corrupt(f"{self.repository} did not say where to upload")
         return urljoin(response.url, response.headers["Location"])

@@ -32,6 +32,7 @@ def copy(
     progress: Callable[[int], None] = lambda _: None,
 ) -> None:
     """Layers pass through memory a piece at a time, and only where the registry cannot mount them."""
+    mount_from = source.repository if source.repository.host == destination.repository.host else None
     moved = 0
 
     def count(size: int) -> None:
@@ -39,29 +40,19 @@ def copy(
         moved += size
         progress(moved)
 
-    _copy(source, destination, manifest, tag, count, depth=0)
-
-
-def _copy(
-    source: Client,
-    destination: Client,
-    manifest: Manifest,
-    tag: str | None,
-    count: Callable[[int], None],
-    depth: int,
-) -> None:
-    if depth > DEEPEST_INDEX:
-        raise Corrupt(f"{source.repository} nests indexes deeper than the limit of {DEEPEST_INDEX}")
-    mount_from = source.repository if source.repository.host == destination.repository.host else None
-
     def copy_blob(blob: Descriptor) -> None:
         if not destination.has_blob(blob.digest) and not (blob.urls and not source.has_blob(blob.digest)):
             destination.put_blob(blob.digest, lambda: _Stream(source, blob, count), mount_from)
 
-    if destination.manifest(manifest.digest) is None:
-        in_parallel(copy_blob, {blob.digest: blob for blob in manifest.blobs}.values())
-        for child in manifest.children:
-            _copy(source, destination, source.required_manifest(child.digest), None, count, depth + 1)
-    elif tag is None:
-        return
-    destination.put_manifest(manifest, tag)
+    def copy_manifest(manifest: Manifest, tag: str | None, depth: int) -> None:
+        if depth > DEEPEST_INDEX:
+            raise Corrupt(f"{source.repository} nests indexes deeper than the limit of {DEEPEST_INDEX}")
+        if destination.manifest(manifest.digest) is None:
+            in_parallel(copy_blob, {blob.digest: blob for blob in manifest.blobs}.values())
+            for child in manifest.children:
+                copy_manifest(source.required_manifest(child.digest), None, depth + 1)
+        elif tag is None:
+            return
+        destination.put_manifest(manifest, tag)
+
+    copy_manifest(manifest, tag, depth=0)

@@ -1,4 +1,8 @@
-"""Registry credentials, found as Docker finds them: `credHelpers`, then `credsStore`, then `auths`."""
+"""Registry credentials, found as Docker finds them: `credHelpers`, then `credsStore`, then `auths`.
+
+The Docker SDK's look-up is not used. It waits for ever on a helper that hangs, raises for one that is broken, drops
+a `username` and `password` in `auths`, and reads ~/.docker where DOCKER_CONFIG names a folder with no logins.
+"""
 
 import base64
 import subprocess
@@ -8,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 from imagegate import console
+from imagegate.config.reading.text import decode
 from imagegate.errors import BadInput
 from imagegate.host.storage import docker_folder
 from imagegate.reference import DOCKER_HUB
@@ -38,7 +43,7 @@ class _Entry(msgspec.Struct):
     identitytoken: str = ""
 
 
-class _Config(msgspec.Struct, rename="camel"):
+class _DockerConfig(msgspec.Struct, rename="camel"):
     auths: dict[str, _Entry] | None = None
     creds_store: str | None = None
     cred_helpers: dict[str, str] | None = None
@@ -72,16 +77,14 @@ def engine_auth(host: str) -> dict[str, str] | None:
     return {**server, "username": found.username, "password": found.password}
 
 
-def _read_config(path: Path) -> _Config:
+def _read_config(path: Path) -> _DockerConfig:
     try:
-        return msgspec.json.decode(
-            path.read_bytes().removeprefix(b"\xef\xbb\xbf").strip() or b"{}", type=_Config
-        )
+        return msgspec.json.decode(decode(path.read_bytes()).strip() or "{}", type=_DockerConfig)
     except (FileNotFoundError, NotADirectoryError):
-        return _Config()
+        return _DockerConfig()
     except (OSError, ValueError, msgspec.DecodeError) as error:
         console.warn(f"{path} cannot be read, so no registry login is used: {error}")
-        return _Config()
+        return _DockerConfig()
 
 
 def _host_of(key: str) -> str:

@@ -19,7 +19,7 @@ class ImageConfig(msgspec.Struct, frozen=True, rename="pascal"):
     cmd: tuple[str, ...] | None = None
 
 
-class _Config(msgspec.Struct):
+class _ConfigBlob(msgspec.Struct):
     architecture: str = ""
     config: ImageConfig | None = None
 
@@ -46,7 +46,7 @@ def platform_images(client: Client, manifest: Manifest, depth: int = 0) -> list[
     where = f"{client.repository}@{manifest.digest}"
     if blob := manifest.content.config:
         try:
-            config = msgspec.json.decode(client.document(blob), type=_Config)
+            config = msgspec.json.decode(client.document(blob), type=_ConfigBlob)
         except (ValueError, RecursionError, msgspec.DecodeError) as error:
             raise Corrupt(f"{where} has no image config: {error}") from error
         return [PlatformImage(manifest, blob.digest, config.architecture, config.config or ImageConfig())]

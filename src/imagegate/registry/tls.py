@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import requests.adapters
-import requests.utils
 
 from imagegate.errors import BadInput
 from imagegate.host.storage import docker_folder

@@ -1,17 +1,17 @@
 """HTTP to one registry: logging in, redirects, bounded retries, and answers of bounded size."""
 
-import random
 import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from email.utils import parsedate_to_datetime
 from functools import cached_property
 from urllib.parse import urlencode, urljoin, urlsplit
 
 import msgspec
 import requests
 import requests.utils
+import tenacity
+import urllib3
 
 import imagegate
 from imagegate.errors import Unavailable
@@ -29,7 +29,6 @@ _TRANSIENT = (408, 429, 500, 502, 503, 504)
 # A token is replaced this long before its end, so that it does not run out on the way.
 _TOKEN_MARGIN_SECONDS = 10
 _LARGEST_SMALL_ANSWER = 1 << 20
-_PARAMETER = re.compile(r'(\w+)=(?:"([^"]*)"|([^\s,]+))')
 
 # A function gives a fresh stream for each attempt.
 Body = bytes | Callable[[], Iterable[bytes]] | None
@@ -38,23 +37,32 @@ Body = bytes | Callable[[], Iterable[bytes]] | None
 class Broken(Unavailable):
     """A connection failed, or the registry was busy: another attempt may work."""
 
-    def __init__(self, problem: str, wait: float | None = None) -> None:
+    def __init__(self, problem: str, wait: float = 0) -> None:
         super().__init__(problem, remedy="Check the registry and the network, then run the command again.")
+        # The seconds that the registry asked for.
         self.wait = wait
 
 
-class _Token(msgspec.Struct):
+class _TokenAnswer(msgspec.Struct):
     token: str = ""
     access_token: str = ""
     expires_in: float = 60
 
 
-def pause_or_raise(error: Broken, attempt: int) -> None:
-    """Wait before the next attempt, if `attempt` (from 1) was not the last."""
-    wait = error.wait or FIRST_WAIT_SECONDS * 2 ** (attempt - 1) * random.uniform(1, 1.5)
-    if attempt >= ATTEMPTS or wait > LONGEST_WAIT_SECONDS:
-        raise error
-    time.sleep(wait)
+def _pause(state: tenacity.RetryCallState) -> float:
+    error = state.outcome and state.outcome.exception()
+    assert isinstance(error, Broken)
+    backoff = tenacity.wait_exponential(FIRST_WAIT_SECONDS) + tenacity.wait_random(0, FIRST_WAIT_SECONDS)
+    return error.wait or backoff(state)
+
+
+# urllib3's Retry stops at the headers: it cannot repeat a body that broke off, or an upload from its first request.
+retried = tenacity.retry(
+    retry=tenacity.retry_if_exception(lambda e: isinstance(e, Broken) and e.wait <= LONGEST_WAIT_SECONDS),
+    stop=tenacity.stop_after_attempt(ATTEMPTS),
+    wait=_pause,
+    reraise=True,
+)
 
 
 def chunks(response: requests.Response) -> Iterator[bytes]:
@@ -83,7 +91,7 @@ class Transport:
         self._challenge: dict[str, str] = {}
         self._tokens: dict[tuple[str, ...], tuple[str, float]] = {}
 
-    def request(
+    def request_once(
         self,
         method: str,
         target: str,
@@ -93,19 +101,14 @@ class Transport:
         headers: Mapping[str, str] | None = None,
         body: Body = None,
         limit: int | None = _LARGEST_SMALL_ANSWER,
-        retry: bool = True,
     ) -> tuple[requests.Response, bytes]:
-        """`target` is a path or a URL. With no `limit`, the answer is left for `chunks` to read."""
-        attempt = 0
-        while True:
-            attempt += 1
-            try:
-                response = self._authorized(method, target, scopes, headers or {}, body)
-                if response.status_code not in expect:
-                    raise self._refusal(method, response)
-                return response, b"" if limit is None else _read(response, limit)
-            except Broken as error:
-                pause_or_raise(error, attempt if retry else ATTEMPTS)
+        """Returns the answer at a path or URL, and its body. With no `limit`, that is left for `chunks` to read."""
+        response = self._authorized(method, target, scopes, headers or {}, body)
+        if response.status_code not in expect:
+            raise self._refusal(method, response)
+        return response, b"" if limit is None else _read(response, limit)
+
+    request = retried(request_once)
 
     def _authorized(
         self, method: str, target: str, scopes: tuple[str, ...], headers: Mapping[str, str], body: Body
@@ -116,11 +119,9 @@ class Transport:
         if response.status_code != 401 or _origin(response.url) != _origin(self._url("/")):
             return response
         _read(response, _LARGEST_SMALL_ANSWER)
-        challenge = response.headers.get("WWW-Authenticate", "")
-        self._challenge = {
-            **{name.lower(): quoted or bare for name, quoted, bare in _PARAMETER.findall(challenge)},
-            "scheme": challenge.partition(" ")[0].lower(),
-        }
+        scheme, _, parameters = response.headers.get("WWW-Authenticate", "").partition(" ")
+        given = requests.utils.parse_dict_header(parameters).items()
+        self._challenge = {**{name.lower(): value or "" for name, value in given}, "scheme": scheme.lower()}
         renewed = self._authorization(scopes, rejected=authorization)
         return self._first_contact(method, target, headers, body, renewed)
 
@@ -224,14 +225,13 @@ class Transport:
         if response.status_code != 200:
             raise self._refusal("the login at", response)
         try:
-            answer = msgspec.json.decode(_read(response, _LARGEST_SMALL_ANSWER), type=_Token)
+            answer = msgspec.json.decode(_read(response, _LARGEST_SMALL_ANSWER), type=_TokenAnswer)
         except (ValueError, RecursionError, msgspec.DecodeError):
-            answer = _Token()
+            answer = _TokenAnswer()
         if not re.fullmatch(r"[!-~]+", token := answer.token or answer.access_token):
             raise Corrupt(f"{_shown(realm)} gave no token")
-        return f"Bearer {token}", asked + max(
-            answer.expires_in - _TOKEN_MARGIN_SECONDS, answer.expires_in / 2
-        )
+        lifetime = max(answer.expires_in - _TOKEN_MARGIN_SECONDS, answer.expires_in / 2)
+        return f"Bearer {token}", asked + lifetime
 
     def _refusal(self, action: str, response: requests.Response) -> Unavailable:
         status = response.status_code
@@ -277,10 +277,8 @@ def _cause(error: BaseException) -> str:
     return str(getattr(error, "strerror", None) or error)[:200]
 
 
-def _retry_after(text: str) -> float | None:
+def _retry_after(text: str) -> float:
     try:
-        return (
-            float(text) if text.isdigit() else max(0, parsedate_to_datetime(text).timestamp() - time.time())
-        )
-    except ValueError:
-        return None
+        return urllib3.Retry().parse_retry_after(text)
+    except (urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
+        return 0

@@ -185,4 +185,4 @@ def test_a_compile_error_names_the_file_and_leaves_nothing(workspace, own_cache)
     with pytest.raises(BadInput, match=r"(?s)does not compile.*plain/plain\.cu\(5\): error") as raised:
         build(workspace)
     assert str(storage.cache_dir()) not in str(raised.value)
-    assert cache.load(cache.path_for(plans_of(workspace)[0].pin(None), "")) is None
+    assert not cache.path_for(plans_of(workspace)[0].pin(None), "").exists()

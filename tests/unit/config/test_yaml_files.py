@@ -1,13 +1,15 @@
 """The files that users write, as people save them, and what a wrong one is told."""
 
 import codecs
+import json
 
+import msgspec
 import pytest
 
 from imagegate.config.channels import ReleaseConfig
 from imagegate.config.kernel import Kernel
 from imagegate.config.overlay import Overlay
-from imagegate.config.pins import Pins
+from imagegate.config.pins import BasePin, Pins
 from imagegate.config.reading import yaml_file
 from imagegate.config.reading.requirements import read_requirements
 from imagegate.config.recipe import Recipe
@@ -127,13 +129,25 @@ def test_an_error_names_file_line_cause_and_remedy(load, content, line, said):
     ("content", "said"),
     [
         ("#" * (4 << 20) + "\n", "larger than the limit of 4 MiB"),
-        ("base: b".encode("utf-16-le"), "NUL bytes"),
+        (b"base: b\0\0\0", "NUL bytes"),
     ],
-    ids=["too large", "UTF-16 with no mark"],
+    ids=["too large", "padded with NULs"],
 )
 def test_a_file_that_is_no_configuration_is_refused_whole(load, content, said):
     with pytest.raises(BadInput, match=said):
         load(content)
+
+
+def test_pins_are_read_past_the_limits_of_other_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(yaml_file, "MOST_NODES", 1000)
+    locations = {f"kit/{number}/{'x' * 100}.py": (f"/{'y' * 4200}",) for number in range(1000)}
+    pins = Pins(format=1, variant="app", base=BasePin(recipe="slim", hash="1"), locations=locations)
+    path = Repository(tmp_path).pins_path("app")
+    path.parent.mkdir()
+    path.write_text(json.dumps(msgspec.to_builtins(pins)))
+    assert Repository(tmp_path).pins_if_any("app") == pins
+    with pytest.raises(BadInput, match="larger than the limit of 4 MiB"):
+        yaml_file.load(path.rename(tmp_path / "other.yaml"), Pins)
 
 
 def test_a_variant_inherits_and_errors_name_the_parents_file(workspace):

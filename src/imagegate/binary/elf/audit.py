@@ -39,7 +39,7 @@ class Library:
 
 
 @dataclass
-class _Case:
+class _Examined:
     candidate: LibraryFile
     real: str = ""
     elf: Elf | None = None
@@ -63,35 +63,35 @@ def audit(
     torch_abi: Abi | None = None,
 ) -> list[Library]:
     """One verdict for each candidate, in order. Dependencies are resolved only in a `process`."""
-    cases = [_examine(tree, machine, candidate) for candidate in candidates]
+    files = [_examine(tree, machine, candidate) for candidate in candidates]
     if process:
-        _resolve([case for case in cases if case.elf], process)
-    odd = _unlike_torch(cases, torch_abi) if torch_abi else _unlike_neighbours(cases)
-    symbols = [name for case in cases for name in explain.shown_symbols(case.faults)]
+        _resolve([file for file in files if file.elf], process)
+    odd = _unlike_torch(files, torch_abi) if torch_abi else _unlike_neighbours(files)
+    symbols = [name for file in files for name in explain.shown_symbols(file.faults)]
     readable = demangle([*symbols, *(abi.witness for _, abi, _ in odd)])
-    for case, abi, whose in odd:
+    for file, abi, whose in odd:
         wanted = Abi(not abi.cxx11, "")
-        case.problems.append(
+        file.problems.append(
             f"has a C++ ABI that is not that of {whose}: it has {abi}, as {readable[abi.witness]} shows. "
             f"Rebuild it for {wanted}, with {wanted.flag}"
         )
-    return [_verdict(case, readable) for case in cases]
+    return [_verdict(file, readable) for file in files]
 
 
-def _examine(tree: FileTree, machine: Machine, candidate: LibraryFile) -> _Case:
-    case = _Case(candidate, tree.real_file(candidate.path) or "")
+def _examine(tree: FileTree, machine: Machine, candidate: LibraryFile) -> _Examined:
+    file = _Examined(candidate, tree.real_file(candidate.path) or "")
     try:
-        case.elf = _shared_object(tree, machine, case.real)
+        file.elf = _shared_object(tree, machine, file.real)
     except ElfError as error:
-        case.problems.append(str(error))
-    case.module = candidate.module or extension.module_of(candidate.path, case.elf, candidate.third_party)
-    if case.elf:
-        case.abi = cxx_abi.abi_of(case.elf)
-        if case.module and (problem := extension.init_problem(case.module, case.elf)):
-            case.problems.append(problem)
-        if case.elf.refuses_dlopen and (case.module or candidate.opened_directly):
-            case.problems.append("cannot be opened at run time: it was linked with -z nodlopen")
-    return case
+        file.problems.append(str(error))
+    file.module = candidate.module or extension.module_of(candidate.path, file.elf, candidate.third_party)
+    if file.elf:
+        file.abi = cxx_abi.abi_of(file.elf)
+        if file.module and (problem := extension.init_problem(file.module, file.elf)):
+            file.problems.append(problem)
+        if file.elf.refuses_dlopen and (file.module or candidate.opened_directly):
+            file.problems.append("cannot be opened at run time: it was linked with -z nodlopen")
+    return file
 
 
 def _shared_object(tree: FileTree, machine: Machine, real: str) -> Elf:
@@ -105,40 +105,40 @@ def _shared_object(tree: FileTree, machine: Machine, real: str) -> Elf:
     return library
 
 
-def _resolve(cases: Sequence[_Case], process: Process) -> None:
+def _resolve(files: Sequence[_Examined], process: Process) -> None:
     # A wheel's bundled libraries often find each other only through the RPATH of the module that needs them.
     carried: set[str] = set()
-    for case in cases:
-        opened = process.open(case.candidate.path)
-        case.faults = opened.faults
+    for file in files:
+        opened = process.open(file.candidate.path)
+        file.faults = opened.faults
         if not opened.faults:
             carried.update(library.real for library in opened.objects)
-    for case in cases:
-        if case.real in carried and not case.module and not case.candidate.opened_directly:
-            case.faults = ()
+    for file in files:
+        if file.real in carried and not file.module and not file.candidate.opened_directly:
+            file.faults = ()
 
 
-def _unlike_torch(cases: Sequence[_Case], torch_abi: Abi) -> list[tuple[_Case, Abi, str]]:
-    differing = (case for case in cases if case.abi and case.abi.cxx11 != torch_abi.cxx11)
-    return [(case, case.abi, "the image's torch") for case in differing if case.abi and case.shares_abi]
+def _unlike_torch(files: Sequence[_Examined], torch_abi: Abi) -> list[tuple[_Examined, Abi, str]]:
+    differing = (file for file in files if file.abi and file.abi.cxx11 != torch_abi.cxx11)
+    return [(file, file.abi, "the image's torch") for file in differing if file.abi and file.shares_abi]
 
 
-def _unlike_neighbours(cases: Sequence[_Case]) -> list[tuple[_Case, Abi, str]]:
+def _unlike_neighbours(files: Sequence[_Examined]) -> list[tuple[_Examined, Abi, str]]:
     """The minority of each folder. In a tie, both sides are named, since one of them is wrong."""
-    voters = [(c, c.abi, posixpath.dirname(c.candidate.path)) for c in cases if c.abi and c.shares_abi]
+    voters = [(c, c.abi, posixpath.dirname(c.candidate.path)) for c in files if c.abi and c.shares_abi]
     votes = Counter((folder, abi.cxx11) for _, abi, folder in voters)
     return [
-        (case, abi, f"its neighbours ({others} of {others + votes[folder, abi.cxx11] - 1})")
-        for case, abi, folder in voters
+        (file, abi, f"its neighbours ({others} of {others + votes[folder, abi.cxx11] - 1})")
+        for file, abi, folder in voters
         if (others := votes[folder, not abi.cxx11]) >= votes[folder, abi.cxx11]
     ]
 
 
-def _verdict(case: _Case, readable: Mapping[str, str]) -> Library:
+def _verdict(file: _Examined, readable: Mapping[str, str]) -> Library:
     return Library(
-        path=case.candidate.path,
-        module=case.module,
-        needed=case.elf.needed if case.elf else (),
-        cxx11_abi=case.abi.cxx11 if case.abi else None,
-        problems=(*case.problems, *explain.explain(case.faults, case.real, readable)),
+        path=file.candidate.path,
+        module=file.module,
+        needed=file.elf.needed if file.elf else (),
+        cxx11_abi=file.abi.cxx11 if file.abi else None,
+        problems=(*file.problems, *explain.explain(file.faults, file.real, readable)),
     )

@@ -47,12 +47,10 @@ def module_of(path: str, library: Elf | None, any_name: bool = False) -> str | N
 
 def init_symbol(module: str) -> str:
     name = module.rpartition(".")[2]
+    if name.isascii():
+        return f"PyInit_{name}"
     # PEP 489 spells other names in punycode.
-    return (
-        f"PyInit_{name}"
-        if name.isascii()
-        else "PyInitU_" + name.encode("punycode").decode().replace("-", "_")
-    )
+    return "PyInitU_" + name.encode("punycode").decode().replace("-", "_")
 
 
 def init_problem(module: str, library: Elf) -> str | None:

@@ -77,13 +77,10 @@ class Search:
     def _library_folder(self) -> str:
         """What $LIB stands for. It is compiled into the loader, and libc lies there."""
         debian = "lib/" + _DEBIAN_FOLDERS.get(str(self.machine), f"{self.machine}-linux-gnu")
-        homes = (
-            f
-            for f in (debian, "lib64")
-            for top in ("", "/usr")
-            if self.tree.real_file(f"{top}/{f}/libc.so.6")
-        )
-        return next(homes, "lib")
+        for folder in (debian, "lib64"):
+            if any(self.tree.real_file(f"{top}/{folder}/libc.so.6") for top in ("", "/usr")):
+                return folder
+        return "lib"
 
     @cached_property
     def _default_folders(self) -> list[str]:

@@ -65,6 +65,7 @@ def _holds_private_key(file: IO[bytes]) -> bool:
     # Libraries such as GnuTLS carry published keys for their self-tests.
     if block.startswith(b"\x7fELF"):
         return False
+    # Not `text.decode`: it takes a binary file that starts with a NUL for UTF-16, which would hide a key in it.
     if block.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         block = block.decode("utf-16", "replace").encode()
     if _PUTTY.match(block) or _is_der_key(block):

@@ -3,7 +3,6 @@
 Nothing here raises on bad content: a damaged line is one more problem, and the other lines still count.
 """
 
-import codecs
 import posixpath
 import re
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from imagegate.config.reading.checkout import is_litter
+from imagegate.config.reading.text import decode
 
 MANIFEST = "SHA256SUMS"
 LARGEST_MANIFEST = 16 << 20
@@ -66,9 +66,7 @@ class ChecksumFile:
 def parse(data: bytes, name: str = MANIFEST) -> ChecksumFile:
     if len(data) > LARGEST_MANIFEST:
         return ChecksumFile(name, {}, (f"{name} is larger than the limit of {LARGEST_MANIFEST >> 20} MiB",))
-    # PowerShell's `>` writes UTF-16.
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if wide else "utf-8-sig", "replace")
+    text = decode(data, "replace")
     # With --zero, a NUL ends each line, and names hold line breaks as they are.
     lines = text.split("\0") if text.endswith("\0") else [line.rstrip(_BLANKS) for line in text.split("\n")]
     hashes: dict[str, str] = {}

@@ -22,6 +22,7 @@ _SOURCES = {
 }
 # These steer a choice among versions and files, and every line has made that choice.
 _WITHOUT_EFFECT = ("only_binary", "prefer_binary", "pre", "require_hashes")
+_ONLY_WHEELS = "Only wheels are installed. Build a wheel of it"
 _PIN_IT = (
     "Pin it by version and hash. `pip-compile --generate-hashes`, `uv pip compile --generate-hashes` and "
     "`uv export --no-emit-project` write such a file."
@@ -49,11 +50,7 @@ def _sources(path: Path, line: Any) -> Iterator[str]:
         elif option == "no_index":
             yield "--no-index"
         elif option == "no_binary":
-            _refuse(
-                path,
-                line,
-                "Only wheels are installed. Build a wheel of it, and offer that with --find-links.",
-            )
+            _refuse(path, line, f"{_ONLY_WHEELS}, and offer that with --find-links.")
         elif option not in _WITHOUT_EFFECT:
             _refuse(
                 path, line, "Compile everything into this one file, with `pip-compile` or `uv pip compile`."
@@ -67,9 +64,7 @@ def _requirement(path: Path, line: Any, sources: tuple[str, ...]) -> Requirement
         try:
             name, version, *_ = parse_wheel_filename(line.link.filename)
         except InvalidWheelFilename:
-            _refuse(
-                path, line, "Only wheels are installed. Build a wheel of it, and name that with its hash."
-            )
+            _refuse(path, line, f"{_ONLY_WHEELS}, and name that with its hash.")
         hashes = hashes or tuple(re.findall(r"[#&]sha256=([0-9a-f]{64})", line.link.url))
         if hashes:
             return Requirement(name, str(version), hashes, marker, sources, _beside(path, line.link.url))

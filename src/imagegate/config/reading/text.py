@@ -1,6 +1,6 @@
 """Text files as people save them."""
 
-import codecs
+import json
 import os
 import re
 from pathlib import Path
@@ -8,14 +8,9 @@ from pathlib import Path
 from imagegate.errors import BadInput
 
 LARGEST_FILE = 4 << 20
+# Pins take about 400 bytes for each file of an overlay, and one edit may bring 50,000 files.
+LARGEST_PINS = 128 << 20
 
-# UTF-32 comes first: its little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _CONFLICT = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)
 
 
@@ -24,24 +19,29 @@ def shown(path: Path) -> str:
     return min(os.path.relpath(path), str(path), key=len)
 
 
+def decode(data: bytes, errors: str = "strict") -> str:
+    """Returns UTF-8, UTF-16 or UTF-32 as text, without its byte-order mark. PowerShell's `>` writes UTF-16."""
+    return data.decode(json.detect_encoding(data), errors)
+
+
 def read_text(path: Path) -> str:
-    """The file's text with LF line ends, whatever its byte-order mark and line ends are."""
+    """Returns the file's text with LF line ends. Raises BadInput if it is too large, no text, or half merged."""
+    limit = LARGEST_PINS if path.absolute().parent.name == "pins" else LARGEST_FILE
     try:
         with path.open("rb") as file:
-            data = file.read(LARGEST_FILE + 1)
+            data = file.read(limit + 1)
     except OSError as error:
         raise BadInput(
             f"{shown(path)}: {error.strerror}",
             remedy="Create the file, or correct the name that leads to it.",
         ) from error
-    if len(data) > LARGEST_FILE:
+    if len(data) > limit:
         raise BadInput(
-            f"{shown(path)}: larger than the limit of {LARGEST_FILE >> 20} MiB",
+            f"{shown(path)}: larger than the limit of {limit >> 20} MiB",
             remedy="Move bulky content into a file of its own.",
         )
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
     try:
-        text = data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+        text = decode(data).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{shown(path)}:{line}: not UTF-8 text", remedy="Save the file as UTF-8.") from error

@@ -21,6 +21,8 @@ T = TypeVar("T")
 DEEPEST_NESTING = 32
 # Counted with every alias written out, which is what a file of nested aliases multiplies.
 MOST_NODES = 500_000
+# Pins may be larger than other files, and may then have one value for this many characters.
+_SHORTEST_LINE = 9
 NEWEST_FORMAT = 1
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -65,11 +67,11 @@ def _check_limits(path: Path, text: str) -> None:
     """Works on events, so that it stops before a deep or multiplied tree is built."""
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
-    count = 0
+    count, most = 0, max(MOST_NODES, len(text) // _SHORTEST_LINE)
     for event in yaml.parse(text, _Loader):
         if isinstance(event, yaml.AliasEvent):
             refers_to_itself = any(anchor == event.anchor for anchor, _ in opened)
-            count += MOST_NODES + 1 if refers_to_itself else sizes.get(event.anchor, 1)
+            count += most + 1 if refers_to_itself else sizes.get(event.anchor, 1)
         elif isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, count))
             count += 1
@@ -78,12 +80,9 @@ def _check_limits(path: Path, text: str) -> None:
             sizes[anchor] = count - start
         else:
             count += 1
-        if len(opened) > DEEPEST_NESTING or count > MOST_NODES:
-            limit = (
-                f"{MOST_NODES:,} values, with aliases written out"
-                if count > MOST_NODES
-                else f"{DEEPEST_NESTING} levels of nesting"
-            )
+        if len(opened) > DEEPEST_NESTING or count > most:
+            nesting = f"{DEEPEST_NESTING} levels of nesting"
+            limit = f"{most:,} values, with aliases written out" if count > most else nesting
             line = event.start_mark.line + 1 if event.start_mark else 1
             raise BadInput(
                 f"{shown(path)}:{line}: past the limit of {limit}",

@@ -66,16 +66,10 @@ def ensure_running() -> str:
         namespace = f"--containerd-namespace=imagegate-{run.name}"
         # Each layer is compressed on one core, and only five at a time by default.
         uploads = f"--max-concurrent-uploads={max(5, os.cpu_count() or 1)}"
+        argv = [dockerd, *_NO_NETWORK_CHANGES, *folders, namespace, uploads, f"--host={address()}"]
+        path = os.pathsep.join([str(Path(dockerd).parent), os.environ.get("PATH", ""), "/usr/sbin"])
         with console.step("Starting a private Docker engine"):
-            daemon.start(
-                [dockerd, *_NO_NETWORK_CHANGES, *folders, namespace, uploads, f"--host={address()}"],
-                _answers,
-                env={
-                    "PATH": os.pathsep.join(
-                        [str(Path(dockerd).parent), os.environ.get("PATH", ""), "/usr/sbin"]
-                    )
-                },
-            )
+            daemon.start(argv, _answers, env={"PATH": path})
     console.note(
         "No Docker engine was running, so imagegate started a private one. `invoke down` stops it.\n"
         f"To reach it yourself: export DOCKER_HOST={address()}"

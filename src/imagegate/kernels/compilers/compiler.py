@@ -10,7 +10,7 @@ LONGEST_RUN = 3600
 
 
 @dataclass(frozen=True)
-class Ran:
+class ToolResult:
     status: int
     log: str
     # By path under OUT.
@@ -21,7 +21,7 @@ class Ran:
 class Compiler:
     program: str
     # Runs an argv in a new folder that holds just these files, and an empty OUT.
-    run: Callable[[Sequence[str], Mapping[str, bytes]], Ran]
+    run: Callable[[Sequence[str], Mapping[str, bytes]], ToolResult]
     # Flags that keep this installation's own paths out of the code.
     flags: tuple[str, ...] = ()
     # Where nvcc on the host keeps libcudart_static.a.

@@ -6,7 +6,7 @@ from imagegate.config.toolchain import Toolchain
 from imagegate.engine import containers
 from imagegate.engine.client import Engine, Image
 from imagegate.errors import Unavailable
-from imagegate.kernels.compilers.compiler import LONGEST_RUN, OUT, Compiler, Ran
+from imagegate.kernels.compilers.compiler import LONGEST_RUN, OUT, Compiler, ToolResult
 
 _FOLDER = "kernels"
 
@@ -14,7 +14,7 @@ _FOLDER = "kernels"
 def container_compiler(name: str, toolchain: Toolchain, engine: Engine, image: Image) -> Compiler:
     remedy = f"Correct `compiler`, `version` or `runs_in` in kernels/toolchains/{name}.yaml."
 
-    def run(argv: Sequence[str], inputs: Mapping[str, bytes]) -> Ran:
+    def run(argv: Sequence[str], inputs: Mapping[str, bytes]) -> ToolResult:
         job = containers.Job(
             image,
             [argument.replace(OUT, containers.OUTPUT) for argument in argv],
@@ -32,7 +32,7 @@ def container_compiler(name: str, toolchain: Toolchain, engine: Engine, image: I
                 details=[finished.log],
                 remedy=remedy,
             )
-        return Ran(finished.status, finished.log, finished.outputs)
+        return ToolResult(finished.status, finished.log, finished.outputs)
 
     reported = run([toolchain.compiler, "--version"], {})
     if reported.status or toolchain.version not in reported.log:

@@ -14,7 +14,7 @@ from imagegate.config.toolchain import Toolchain
 from imagegate.errors import BadInput, Unavailable
 from imagegate.hashing import fingerprint
 from imagegate.host import process, storage, wheels
-from imagegate.kernels.compilers.compiler import LONGEST_RUN, OUT, Compiler, Ran
+from imagegate.kernels.compilers.compiler import LONGEST_RUN, OUT, Compiler, ToolResult
 
 # Each of these would change the code, and show in no pin.
 _CLEARED = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
@@ -108,7 +108,7 @@ def _unpacked(name: str, toolchain: Toolchain) -> str:
     )
 
 
-def _run(argv: Sequence[str], inputs: Mapping[str, bytes], env: Mapping[str, str]) -> Ran:
+def _run(argv: Sequence[str], inputs: Mapping[str, bytes], env: Mapping[str, str]) -> ToolResult:
     with storage.scratch_directory() as folder:
         for name, data in inputs.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -117,4 +117,4 @@ def _run(argv: Sequence[str], inputs: Mapping[str, bytes], env: Mapping[str, str
         variables = {**dict.fromkeys(_CLEARED, ""), "LC_ALL": "C", **env}
         result = process.run(argv, cwd=folder, env=variables, timeout=LONGEST_RUN)
         outputs = {path.name: path.read_bytes() for path in (folder / OUT).iterdir() if path.is_file()}
-    return Ran(result.status, result.output, outputs)
+    return ToolResult(result.status, result.output, outputs)

@@ -12,26 +12,28 @@ from functools import cache
 from imagegate.binary.elf import dynamic
 from imagegate.errors import Unavailable
 from imagegate.host import process
-from imagegate.kernels.compilers.compiler import OUT, Compiler, Ran
+from imagegate.kernels.compilers.compiler import OUT, Compiler, ToolResult
 
 # Before glibc 2.34, these held symbols that are in libc now.
 _OLD_LIBRARIES = ("-l:libpthread.so.0", "-l:libdl.so.2", "-l:librt.so.1")
 _DEFINED = re.compile(r" (\w+)(@@?)GLIBC_([\d.]+)$", re.MULTILINE)
 
 
-def link(compiler: Compiler, objects: Mapping[str, bytes], flags: Sequence[str], glibc: str | None) -> Ran:
+def link(
+    compiler: Compiler, objects: Mapping[str, bytes], flags: Sequence[str], glibc: str | None
+) -> ToolResult:
     """One library, as `library.so`, with the CUDA runtime inside it and hidden."""
     assert compiler.runtime
     inputs = {**objects, "libcudart_static.a": compiler.runtime.read_bytes()}
     if glibc and (renames := _renames(glibc)):
         objcopy = process.require_program("objcopy", "binutils")
         for name, data in inputs.items():
-            ran = compiler.run(
+            result = compiler.run(
                 [objcopy, "--redefine-syms=renames", name, f"{OUT}/{name}"], {name: data, "renames": renames}
             )
-            if ran.status:
-                return ran
-            inputs[name] = ran.outputs[name]
+            if result.status:
+                return result
+            inputs[name] = result.outputs[name]
     options = ["-shared", "-s", "-Wl,--exclude-libs=ALL,--gc-sections,-z,defs,-z,noexecstack"]
     libraries = ["-Wl,--no-as-needed", *_OLD_LIBRARIES, "-Wl,--as-needed"]
     return compiler.run(["g++", *options, "-o", f"{OUT}/library.so", *inputs, *libraries, *flags], inputs)

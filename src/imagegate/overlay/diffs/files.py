@@ -1,6 +1,5 @@
 """From the files that a `diff` edit names to a series of patches for each path in the image."""
 
-import codecs
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from imagegate.config.overlay import Diff
 from imagegate.config.reading.checkout import refuse_lfs_pointer, refuse_private_key
-from imagegate.config.reading.text import read_text, shown
+from imagegate.config.reading.text import decode, read_text, shown
 from imagegate.errors import BadInput, suggest
 from imagegate.overlay.diffs import reader
 from imagegate.overlay.diffs.series import Series, added_text
@@ -17,7 +16,6 @@ from imagegate.overlay.paths import in_image, is_left_behind, own_file
 
 LARGEST_DIFF = 64 << 20
 _ORDER = "series"
-_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
 def series_by_path(edit: Diff, files: Sequence[str], folder: Path) -> dict[str, Series]:
@@ -70,10 +68,11 @@ def _parsed(path: Path) -> list[FileDiff]:
         )
     data = path.read_bytes()
     refuse_lfs_pointer(shown(path), data)
-    # The files in a diff may each have another encoding, so their bytes are kept as they are.
-    text = read_text(path) if data.startswith(_WIDE_MARKS) else data.decode("utf-8-sig", "surrogateescape")
     try:
-        return reader.parse(text)
+        # The files in a diff may each have another encoding, so their bytes are kept as they are.
+        return reader.parse(decode(data, "surrogateescape"))
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{shown(path)} is not {error.encoding} text", remedy="Save it as UTF-8.") from error
     except reader.Malformed as error:
         raise BadInput(
             f"{shown(path)}:{error.line}: {error.problem}",

@@ -160,10 +160,8 @@ def unified_diff(before: Mapping[str, Data | None], after: Mapping[str, Data | N
             output.append(f"Binary files {names[0]} and {names[1]} differ\n")
             continue
         old_lines, new_lines = (re.findall(r".*\n|.+", side.decode(errors="replace")) for side in sides)
-        lines = list(difflib.unified_diff(old_lines, new_lines, names[0], names[1])) or [
-            f"--- {names[0]}\n",
-            f"+++ {names[1]}\n",
-        ]
+        header = [f"--- {names[0]}\n", f"+++ {names[1]}\n"]
+        lines = list(difflib.unified_diff(old_lines, new_lines, names[0], names[1])) or header
         output += (
             line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
         )

@@ -22,9 +22,8 @@ def clamp_sites(edit: Clamp, document: Document) -> list[EditSite]:
     for text in several(edit.clamp):
         for found in pattern(text).search(document, several(edit.inside)):
             value = syntax.with_parentheses(found.captures.get("VALUE", found.nodes)[0])
-            if value.kind() not in ("none", "integer", "float", "keyword_argument") and _fits(
-                edit, found, document
-            ):
+            may_be_tensor = value.kind() not in ("none", "integer", "float", "keyword_argument")
+            if may_be_tensor and _fits(edit, found, document):
                 values[syntax.span(value)] = value
     # In `x = f(); x = x.clamp(0, 1)`, the second statement is the first one's guard, and no site of its own.
     return [

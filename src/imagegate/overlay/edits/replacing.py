@@ -15,12 +15,10 @@ def replace_sites(edit: Replace, document: Document) -> list[EditSite]:
     results = _occurrences(edit.replace, edit, document) if edit.replace.strip() else []
     # A replacement may hold the text that it replaces, and the other way round.
     pending = [anchor for anchor in anchors if not any(result.holds(anchor) for result in results)]
-    sites = [
-        EditSite(
-            anchor.start, (TextChange(anchor, (edit.replace.replace("\n", document.newline(anchor.start)),)),)
-        )
-        for anchor in pending
-    ]
+    sites = []
+    for anchor in pending:
+        text = edit.replace.replace("\n", document.newline(anchor.start))
+        sites.append(EditSite(anchor.start, (TextChange(anchor, (text,)),)))
     for result in results:
         if not any(anchor.holds(result) for anchor in pending):
             sites.append(EditSite(result.start, (), any(map(result.holds, anchors))))

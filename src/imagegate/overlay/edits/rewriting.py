@@ -40,7 +40,7 @@ def rewrite_sites(edit: Rewrite, document: Document) -> list[EditSite]:
 
 def fill(template: Pattern, found: Match, document: Document, offset: int) -> str:
     """The template with a match's captures, laid out to stand at `offset`."""
-    pieces = _Writer(document, found, template, offset, []).write()
+    pieces = _Rewriter(document, found, template, offset, []).write()
     return "".join(piece if isinstance(piece, str) else document.text[slice(*piece)] for piece in pieces)
 
 
@@ -56,7 +56,7 @@ def _change(document: Document, found: Match, template: Pattern) -> TextChange:
         raise Unfit(f"line {line}: the rewrite is several statements, and the match shares its line")
     if template.last_comment and not document.closes_line(span.end):
         raise Unfit(f"line {line}: the comment that ends the rewrite would hide the rest of the line")
-    pieces = _Writer(document, found, template, span.start, list(_source_tokens(found))).write()
+    pieces = _Rewriter(document, found, template, span.start, list(_source_tokens(found))).write()
     if not template.statements:
         # Nothing would be left of a block that held this statement alone.
         alone = is_statement and not any(syntax.siblings(statement)) and syntax.enclosing(first, "block")
@@ -99,7 +99,7 @@ def _is_spare_comma(token: SgNode, following: SgNode | None) -> bool:
     return token.kind() == "," and listing and following is not None and following.kind() in _CLOSING
 
 
-class _Writer:
+class _Rewriter:
     def __init__(
         self, document: Document, found: Match, template: Pattern, offset: int, old: Sequence[_Token]
     ) -> None:
@@ -162,11 +162,7 @@ class _Writer:
         if self.depth or "\\" in gap.partition("#")[0]:
             return gap if neighbours or breaks else wanted
         if not breaks:
-            return (
-                gap
-                if neighbours and not wanted.endswith(("\n", "\r")) and wanted.strip(" ") == ""
-                else wanted
-            )
+            return gap if neighbours and not wanted.strip(" ") else wanted
         # Between statements: the file's comments and blank lines, and the rewrite's indentation.
         return gap.rstrip(" \t") + wanted.lstrip("\r\n") if wanted.strip(" ") else wanted
 

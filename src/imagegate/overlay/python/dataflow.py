@@ -119,9 +119,7 @@ def constant(node: SgNode, depth: int = 0) -> float | None:
         value = constant(syntax.field(node, "argument"), depth)
         return value if value is None or node.text()[0] == "+" else -value
     if node.kind() == "identifier" and depth < 8:
-        for scope in (
-            outer for outer in node.ancestors() if outer.kind() in ("function_definition", "module")
-        ):
+        for scope in syntax.all_enclosing(node, "function_definition", "module"):
             if node.text() in _parameters(scope):
                 return None
             if values := [v for part in syntax.named(scope) for v in _assigned(node.text(), part)]:

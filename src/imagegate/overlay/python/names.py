@@ -129,7 +129,7 @@ def _must_exist(attribute: SgNode, document: Document) -> bool:
     imported, *parts = syntax.dotted(attribute).split(".")
     if set(parts) & set(_ASKED_FOR.findall(document.text)):
         return False
-    functions = (node for node in attribute.ancestors() if node.kind() in ("function_definition", "lambda"))
+    functions = syntax.all_enclosing(attribute, "function_definition", "lambda")
     return not any(dataflow.is_local(imported, function) for function in functions)
 
 

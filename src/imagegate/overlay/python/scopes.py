@@ -37,7 +37,7 @@ def definitions(document: Document, name: str) -> list[SgNode]:
 
 
 def qualified_name(definition: SgNode) -> str:
-    outer = [node for node in definition.ancestors() if node.kind() in syntax.DEFINITIONS]
+    outer = syntax.all_enclosing(definition, *syntax.DEFINITIONS)
     return ".".join(syntax.field(node, "name").text() for node in [*reversed(outer), definition])
 
 

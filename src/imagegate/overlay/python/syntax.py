@@ -143,8 +143,13 @@ def siblings(node: SgNode) -> tuple[list[SgNode], list[SgNode]]:
     return before[::-1], after
 
 
+def all_enclosing(node: SgNode, *kinds: str) -> list[SgNode]:
+    """Returns the nodes of these kinds that hold the node, innermost first."""
+    return [outer for outer in node.ancestors() if outer.kind() in kinds]
+
+
 def enclosing(node: SgNode, *kinds: str) -> SgNode | None:
-    return next((outer for outer in node.ancestors() if outer.kind() in kinds), None)
+    return next(iter(all_enclosing(node, *kinds)), None)
 
 
 def in_brackets(node: SgNode) -> bool:
