@@ -46,17 +46,18 @@ _stdout_is_reserved = False
 
 
 def reserve_stdout(reserved: bool) -> None:
-    """Under `--json`, standard output holds one object and nothing else."""
+    """Sends results to standard error while `reserved`, so that under `--json` standard output holds one object."""
     global _stdout_is_reserved  # noqa: PLW0603
     _stdout_is_reserved = reserved
 
 
 def stdout_is_reserved() -> bool:
+    """Returns whether standard output is kept for `--json`."""
     return _stdout_is_reserved
 
 
 def say(text: str = "", colour: str | None = None) -> None:
-    """Print a command's result. Raises OutputLost if standard output does not take it."""
+    """Prints a command's result. Raises OutputLost if standard output does not take it."""
     if _stdout_is_reserved:
         note(text, colour)
         return
@@ -65,7 +66,7 @@ def say(text: str = "", colour: str | None = None) -> None:
 
 
 def say_bytes(pieces: Iterable[bytes]) -> None:
-    """Write a result that is for another program, unchanged. Raises OutputLost as `say` does."""
+    """Writes a result that is for another program, unchanged. Raises OutputLost as `say` does."""
     with _standard_output() as stream:
         # A caller's StringIO takes only text.
         if hasattr(stream, "buffer"):
@@ -76,7 +77,7 @@ def say_bytes(pieces: Iterable[bytes]) -> None:
 
 
 def say_json(encoded: bytes) -> None:
-    """Print one line of JSON with the same value, in which nothing steers a terminal or a CI system."""
+    """Prints one line of JSON with the same value, in which nothing steers a terminal or a CI system."""
     text = _STEERS.sub(lambda found: f"\\u{ord(found[0]):04x}", encoded.decode())
     say_bytes([_INLINE_COMMAND.sub(r"#\\u0023", text).encode(), b"\n"])
 
@@ -87,15 +88,17 @@ def check_stdout() -> None:
 
 
 def note(text: str, colour: str | None = None) -> None:
-    """Print progress, or a fact that the user should see on the way."""
+    """Prints progress, or a fact that the user should see on the way, to standard error."""
     _note_as_it_is(inert(text), colour)
 
 
 def warn(text: str) -> None:
+    """Prints a warning to standard error."""
     note(f"warning: {text}", "yellow")
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Prints rows in aligned columns under a header. No cell is cut or wrapped."""
     # rich would cut or wrap a digest to fit the terminal, and is slow to import.
     cells = [list(header), *([inert(str(cell)).replace("\n", " ") for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -110,7 +113,7 @@ def size(count: float) -> str:
 
 
 def printable(text: str) -> str:
-    """With each character that could steer a terminal, reorder a line or break XML written as its escape."""
+    """Returns the text with an escape for each character that could steer a terminal, reorder a line or break XML."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c in "\n\t" else c.encode("unicode_escape").decode() for c in text)
@@ -129,12 +132,12 @@ def without_escapes(text: str) -> str:
 
 
 def plain_log(text: str) -> str:
-    """A program's output without its colours, and with each redrawing of a line on a line of its own."""
+    """Returns a program's output without its colours, and with each redrawing of a line on a line of its own."""
     return printable(re.sub(r"\r+\n?", "\n", without_escapes(text)))
 
 
 def folded(title: str, text: str) -> None:
-    """Print a log that GitHub Actions and GitLab show collapsed."""
+    """Prints a log that GitHub Actions and GitLab show collapsed."""
     title = inert(" ".join(title.split()))
     body = inert("\n".join(f"  | {line}" for line in plain_log(text).splitlines()))
     if os.environ.get("GITHUB_ACTIONS"):
@@ -158,20 +161,22 @@ class Step:
 
     @property
     def seconds(self) -> float:
+        """Returns how long the step has run."""
         return time.monotonic() - self._started
 
     @property
     def brief(self) -> str:
-        """The detail is often a line of another program's output."""
+        """Returns the detail on one line and without escapes, since it is often another program's output."""
         return " ".join(plain_log(self.detail).split())
 
     def progress(self, done: int, total: int | None = None) -> None:
+        """Sets the detail to a count of bytes, out of `total` if that is known."""
         self.detail = f"{size(done)} of {size(total)}" if total else size(done)
 
 
 @contextmanager
 def step(title: str) -> Iterator[Step]:
-    """Show `title` while the block runs. Safe to use from several threads."""
+    """Shows `title` while the block runs. It is safe to use from several threads."""
     current, finished = Step(title), threading.Event()
     show = _show_live if _is_terminal(sys.stderr) else _show_plain
     watcher = threading.Thread(target=show, args=(current, finished), daemon=True)

@@ -11,6 +11,8 @@ from typing import ClassVar
 
 
 class ImagegateError(Exception):
+    """A failure that is printed without a traceback, and ends the command with `status`."""
+
     status: ClassVar[int]
     kind: ClassVar[str]
 
@@ -102,7 +104,7 @@ class OutputLost(Unavailable):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that points from a misspelt name to the names that exist."""
+    """Returns a sentence that points from a misspelt name to the names that exist."""
     names = sorted(known)
     if close := get_close_matches(name, names, n=1):
         return f"Did you mean '{close[0]}'?"

@@ -8,6 +8,7 @@ import msgspec
 
 
 def sha256(data: bytes) -> str:
+    """Returns the SHA-256 of the bytes, in hex."""
     return hashlib.sha256(data).hexdigest()
 
 
@@ -26,10 +27,11 @@ def sha256_of_stream(stream: IO[bytes]) -> str:
 
 
 def sha256_of_file(path: Path) -> str:
+    """Returns the SHA-256 of a file, in hex and in flat memory."""
     with path.open("rb") as file:
         return sha256_of_stream(file)
 
 
 def fingerprint(*values: object) -> str:
-    """A hash of JSON-like values or structs that does not depend on the order of keys."""
+    """Returns a hash of JSON-like values or structs that does not depend on the order of keys."""
     return sha256(msgspec.json.encode(values, order="sorted"))

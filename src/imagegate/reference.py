@@ -18,6 +18,7 @@ _LONGEST_NAME = 255
 
 
 def checked_tag(tag: str) -> str:
+    """Returns the tag. Raises BadInput if a registry would not take it."""
     if not _TAG.fullmatch(tag):
         raise BadInput(
             f"{tag!r} is not a valid tag",
@@ -27,6 +28,7 @@ def checked_tag(tag: str) -> str:
 
 
 def checked_digest(digest: str) -> str:
+    """Returns the digest. Raises BadInput unless it is a whole SHA-256 digest."""
     if not _DIGEST.fullmatch(digest):
         raise BadInput(
             f"{digest!r} is not a valid digest", remedy="Write 'sha256:' and 64 lower-case hex digits."
@@ -45,6 +47,7 @@ def checked_digest_start(text: str) -> str:
 
 
 def is_loopback(host: str) -> bool:
+    """Returns whether a host, with or without a port, is a loopback address or `localhost`."""
     return bool(_LOOPBACK.fullmatch(host))
 
 
@@ -59,6 +62,7 @@ class Reference:
 
     @classmethod
     def parse(cls, text: str) -> "Reference":
+        """Returns the reference that the text names, with Docker Hub's defaults filled in. Raises BadInput."""
         name, at, digest = text.partition("@")
         first, slash, rest = name.partition("/")
         # A first component is a host only before a slash, and only with a dot or colon, or as localhost.
@@ -78,12 +82,15 @@ class Reference:
 
     @property
     def repository(self) -> str:
+        """Returns `host/path`, without tag or digest."""
         return f"{self.host}/{self.path}"
 
     def with_tag(self, tag: str) -> "Reference":
+        """Returns the reference to this tag in the same repository."""
         return replace(self, tag=checked_tag(tag), digest=None)
 
     def with_digest(self, digest: str) -> "Reference":
+        """Returns the reference to this digest in the same repository."""
         return replace(self, tag=None, digest=checked_digest(digest))
 
     def __str__(self) -> str:

@@ -16,12 +16,16 @@ Duration = Annotated[str, shaped(_DURATION, "a duration such as 30m, 12h or 7d")
 
 
 def parse_duration(text: str) -> timedelta | None:
+    """Returns the length of a duration such as `30m` or `7d`, or None if the text is none."""
     found = re.fullmatch(_DURATION, text)
     return timedelta(seconds=int(found[1]) * _SECONDS[found[2]]) if found else None
 
 
 def parse_deadline(text: str) -> datetime | None:
-    """A time in ISO form, in UTC unless it says otherwise. A date alone lasts to the end of that day."""
+    """Returns the time that ISO 8601 text names, or None.
+
+    It is in UTC unless it says otherwise, and a date alone lasts to the end of that day.
+    """
     try:
         time = datetime.fromisoformat(text.replace("Z", "+00:00"))
     except ValueError:
@@ -63,7 +67,7 @@ class Channel(Settings, frozen=True, kw_only=True):
             raise ValueError("'soak' is a time in another channel\nName that channel with 'after'.")
 
     def keys_for(self, stage: str) -> tuple[str, ...] | None:
-        """None if any trusted key will do."""
+        """Returns the names of the keys that count for a stage, or None if any trusted key will do."""
         if isinstance(self.keys, dict):
             return self.keys.get(stage, self.keys.get(EVERY_STAGE))
         return self.keys
@@ -98,12 +102,13 @@ class ReleaseConfig(Settings, frozen=True, kw_only=True):
             self.promotion_path(name)
 
     def channel(self, name: str) -> Channel:
+        """Returns the channel of this name. Raises BadInput if there is none."""
         if name not in self.channels:
             raise BadInput(f"imagegate.yaml has no channel '{name}'", remedy=suggest(name, self.channels))
         return self.channels[name]
 
     def promotion_path(self, name: str) -> list[str]:
-        """The channels that an image goes through, ending with this one."""
+        """Returns the channels that an image must pass through, in order, ending with this one."""
         path = [name]
         while before := self.channel(path[0]).after:
             if before in path:

@@ -12,7 +12,7 @@ Texts = Text | Annotated[tuple[Text, ...], Meta(min_length=1)]
 
 
 def several(value: str | tuple[str, ...] | None) -> tuple[str, ...]:
-    """The items of a key that takes one text or a list."""
+    """Returns the items of a key that takes one text or a list."""
     return (value,) if isinstance(value, str) else value or ()
 
 
@@ -36,6 +36,8 @@ class Count(Settings, frozen=True, kw_only=True):
 
 
 class BaseEdit(Settings, frozen=True, kw_only=True, tag_field="kind"):
+    """The keys that every kind of edit has."""
+
     id: Annotated[Name, doc("What reports and pins call it.")]
     file: Annotated[
         Texts | None, doc("A path as Python imports it (`demo/core.py`), an absolute one, or a list.")
@@ -62,6 +64,7 @@ class PlacedEdit(BaseEdit, frozen=True, kw_only=True):
 
     @property
     def expected(self) -> Count:
+        """Returns how many places the edit may find in each file."""
         if isinstance(self.count, int):
             return Count(min=self.count, max=self.count)
         return self.count or self.usual_count

@@ -28,6 +28,8 @@ _DOCKERFILE_AT_FAULT = re.compile(
 
 @dataclass(frozen=True)
 class Options:
+    """What a build takes beside its context."""
+
     build_args: Mapping[str, str] = field(default_factory=dict)
     # Secret id to the host variable that holds it.
     secrets: Mapping[str, str] = field(default_factory=dict)
@@ -39,6 +41,8 @@ class Options:
 
 @dataclass(frozen=True)
 class BuildClient:
+    """A `docker` command that can build with BuildKit."""
+
     program: str
     has_buildx: bool
 
@@ -50,7 +54,7 @@ def build(
     title: str,
     options: Options = Options(),
 ) -> Image:
-    """Build `context`, and tag the result as `name` says."""
+    """Builds `context`, and returns the image, tagged as `name` says."""
     # Under a name that nothing had before, a builder that loads nothing cannot pass off an older image.
     fresh = Reference.parse(f"{UNFINISHED}:{secrets.token_hex(6)}")
     _require_secrets(options)
@@ -82,7 +86,7 @@ def build(
 
 @cache
 def find_client() -> BuildClient:
-    """A `docker` that can use BuildKit. The first on PATH may be a new one without its plugin."""
+    """Returns a `docker` that can use BuildKit. The first on PATH may be a new one without its plugin."""
     found = (Path(folder, "docker") for folder in os.get_exec_path())
     programs = dict.fromkeys(os.path.realpath(path) for path in found if os.access(path, os.X_OK))
     for program in programs:
@@ -98,7 +102,7 @@ def find_client() -> BuildClient:
 
 
 def find_client_early() -> None:
-    """`find_client` runs several programs, which need not wait for Python. A build reports its failure."""
+    """Starts `find_client` in the background, since it runs several programs. A build reports its failure."""
 
     def find() -> None:
         with suppress(Unavailable):

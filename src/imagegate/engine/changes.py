@@ -16,6 +16,8 @@ _DELETED = 2
 
 @dataclass(frozen=True)
 class Listed:
+    """A container, as the engine lists it."""
+
     id: str
     name: str
     image_id: str
@@ -26,12 +28,15 @@ class Listed:
 
 @dataclass(frozen=True)
 class Status:
+    """The kind, size and permission bits of a path in a container."""
+
     kind: Literal["file", "folder", "special"]
     size: int
     mode: int
 
 
 def find(engine: Engine, name: str) -> Listed | None:
+    """Returns the container with this name or ID, or None."""
     with engine.doing(f"inspect the container {name}"):
         try:
             found = engine.api.inspect_container(name)
@@ -42,7 +47,7 @@ def find(engine: Engine, name: str) -> Listed | None:
 
 
 def labelled(engine: Engine, label: str) -> list[Listed]:
-    """The containers with this `KEY=VALUE`, newest first, but for those that a command is using."""
+    """Returns the containers with this `KEY=VALUE`, newest first, but for those that a command is using."""
     with engine.doing("list containers"):
         listed = engine.api.containers(all=True, filters={"label": label})
     found = (find(engine, each["Id"]) for each in listed if containers.OWNER_LABEL not in each["Labels"])
@@ -50,7 +55,10 @@ def labelled(engine: Engine, label: str) -> list[Listed]:
 
 
 def changed_paths(engine: Engine, container: str) -> dict[str, bool]:
-    """Each changed path, and whether it still exists. Mounts, and the folders that lead to one, are left out."""
+    """Returns each changed path, and whether it still exists.
+
+    Mounts, and the folders that lead to one, are left out.
+    """
     with engine.doing("list a container's changes"):
         changes = engine.api.diff(container) or []
         mounts = engine.api.inspect_container(container).get("Mounts") or []
@@ -72,7 +80,7 @@ def status(engine: Engine, container: str, path: str) -> Status | None:
 
 
 def read(engine: Engine, container: str, path: str) -> dict[str, bytes]:
-    """The regular file at `path`, or each one below it, by absolute path."""
+    """Returns the bytes of the regular file at `path`, or of each one below it, by absolute path."""
     endpoint = f"containers/{container}/archive"
     with engine.doing(f"read {path} from a container"), engine.tar_stream(endpoint, path=path) as archive:
         return {
@@ -84,6 +92,6 @@ def read(engine: Engine, container: str, path: str) -> dict[str, bytes]:
 
 @contextmanager
 def untouched(engine: Engine, image: Image) -> Iterator[str]:
-    """A container of the image that never starts, to compare with."""
+    """Yields the ID of a container of the image that never starts, to compare with."""
     with containers.created(engine, containers.Job(image, ["/never-started"])) as container:
         yield container.id

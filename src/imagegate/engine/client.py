@@ -28,6 +28,8 @@ _DIGEST_LINE = re.compile(r"[Dd]igest: (sha256:[0-9a-f]{64})")
 
 @dataclass(frozen=True)
 class Image:
+    """An image in an engine, with the settings of its config."""
+
     # The config's digest in the classic store; the manifest's or index's in the containerd store.
     id: str
     architecture: str
@@ -43,11 +45,14 @@ class Image:
 
     @property
     def short_id(self) -> str:
+        """Returns the twelve hex digits by which `docker images` shows it."""
         return self.id.removeprefix("sha256:")[:12]
 
 
 @dataclass(eq=False)
 class Engine:
+    """A connection to Docker or Podman. Whatever fails in it is raised as Unavailable."""
+
     api: docker.APIClient
     host: str
     version: Mapping[str, Any]
@@ -57,7 +62,7 @@ class Engine:
 
     @contextmanager
     def doing(self, action: str) -> Iterator[None]:
-        """Turn whatever the SDK raises into status 5."""
+        """Turns whatever the SDK raises in the block into Unavailable. `action` completes "could not ..."."""
         try:
             yield
         except docker.errors.APIError as error:
@@ -90,20 +95,23 @@ class Engine:
 
     @cached_property
     def info(self) -> Mapping[str, Any]:
+        """Returns what `docker info` says."""
         with self.doing("describe itself"):
             return dict(self.api.info())
 
     @property
     def is_podman(self) -> bool:
+        """Returns whether the engine is Podman."""
         return any("Podman" in part["Name"] for part in self.version.get("Components", ()))
 
     @cached_property
     def lacks_bridge(self) -> bool:
-        """As the private engine does. The host's network is then the only one that it can offer."""
+        """Returns whether Docker has no bridge, like the private engine, and so can offer only the host's network."""
         with self.doing("list its networks"):
             return not self.is_podman and not any(n["Name"] == "bridge" for n in self.api.networks())
 
     def inspect(self, name: str) -> Image | None:
+        """Returns the local image with this name or ID, or None."""
         with self.doing(f"inspect {name}"):
             try:
                 found = self.api.inspect_image(name)
@@ -130,11 +138,12 @@ class Engine:
             return [step["CreatedBy"] for step in self.api.history(image.id)]
 
     def tag(self, image: Image, name: Reference) -> None:
+        """Gives the image this name, taking it from any image that had it."""
         with self.doing(f"tag {name}"):
             self.api.tag(image.id, name.repository, name.tag, force=True)
 
     def remove(self, name: str) -> bool:
-        """Remove a tag, and the image with its last one. False if it is in use, or gone already."""
+        """Removes a tag, and the image with its last one. Returns False if it is in use, or gone already."""
         with self.doing(f"remove {name}"):
             try:
                 self.api.remove_image(name)
@@ -145,18 +154,18 @@ class Engine:
         return True
 
     def import_root(self, archive: Path, name: Reference, changes: list[str]) -> Image:
-        """Make a one-layer image of a tar file. `changes` are Dockerfile instructions."""
+        """Returns a new image whose one layer is a tar file. `changes` are Dockerfile instructions."""
         with self.doing(f"import {name}"):
             self.api.import_image_from_file(str(archive), name.repository, name.tag, changes=changes)
         return self._expect(str(name), "import")
 
     def pull(self, reference: Reference, auth: Auth = None) -> Image:
-        """The image that the registry has under this name now, never an older local one."""
+        """Returns the image that the registry has under this name now, never an older local one."""
         digest = self.pull_digest(reference, auth)
         return self._expect(str(reference.with_digest(digest) if digest else reference), "pull")
 
     def pull_digest(self, reference: Reference, auth: Auth = None) -> str | None:
-        """Pull, and return the digest. Podman names none."""
+        """Pulls an image, and returns its digest. Podman names none for a tag."""
         wanted = reference.digest or reference.tag or "latest"
         with self.doing(f"pull {reference}"), console.step(f"Pulling {reference}") as step:
             # Given no credentials at all, the SDK would ask every helper, and stop at a broken one.
@@ -171,7 +180,7 @@ class Engine:
             return _follow(events, step, f"pull {reference}") or reference.digest
 
     def push(self, image: Image, destination: Reference, auth: Auth = None) -> str:
-        """Push under the destination's tag, and return the digest that the engine reports."""
+        """Pushes the image under the destination's tag, and returns the digest that the engine reports."""
         # With no tag, the engine would push every tag of the repository.
         assert destination.tag
         self.tag(image, destination)

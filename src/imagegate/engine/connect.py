@@ -26,7 +26,10 @@ _lock = threading.Lock()
 
 
 def connect(runs_on: str | None = None) -> Engine:
-    """The engine that `runs_on` names (a Docker context or a host URL), or else this machine's."""
+    """Returns the engine that `runs_on` names (a Docker context or a host URL), or else this machine's.
+
+    Where none runs, a private one is started. Containers that a killed command left are removed.
+    """
     with _lock:
         if runs_on not in _engines:
             engine = find_running(runs_on) or _open(private.ensure_running(), "the private engine")
@@ -36,7 +39,7 @@ def connect(runs_on: str | None = None) -> Engine:
 
 
 def find_running(runs_on: str | None = None) -> Engine | None:
-    """As `connect`, but starts and removes nothing. An engine that was asked for by name must answer."""
+    """Returns the engine as `connect` does, or None if none runs. An engine that was asked for by name must answer."""
     if runs_on:
         return _open(runs_on, "runs_on") if "://" in runs_on else _open_context(runs_on)
     if host := os.environ.get("DOCKER_HOST"):
@@ -51,7 +54,7 @@ def find_running(runs_on: str | None = None) -> Engine | None:
 
 
 def stop_containers() -> None:
-    """Remove this process's containers on every engine, which frees the threads that wait for them."""
+    """Removes this process's containers on every engine, which frees the threads that wait for them."""
     for engine in list(_engines.values()):
         containers.remove_own(engine)
 

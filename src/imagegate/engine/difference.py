@@ -13,7 +13,7 @@ Listing = dict[str, dict[str, object]]
 
 
 def first_difference(engine: Engine, first: Image, second: Image) -> str | None:
-    """The first file that differs, with content ranked before times, or None if the layers agree."""
+    """Returns a sentence on the first file that differs, or None if the layers agree. Content ranks before times."""
     if first.layers == second.layers:
         return None
     if len(first.layers) != len(second.layers):

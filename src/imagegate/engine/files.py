@@ -28,6 +28,8 @@ _NOT_REGULAR = _DIRECTORY | _SYMLINK | 1 << 26 | 1 << 25 | 1 << 24
 
 @dataclass(frozen=True)
 class FileStat:
+    """What stands at a path of an image or a container."""
+
     # With a link in the last component followed. Links among the folders may remain.
     path: str
     size: int
@@ -45,7 +47,7 @@ def described(path: str, answer: requests.Response) -> tuple[FileStat, str | Non
 
 
 class ImageFiles:
-    """Use as a context manager. Its container is made on first use, and never started."""
+    """Reads an image's files, as a context manager. Its container is made on first use, and never started."""
 
     def __init__(self, engine: Engine, image: Image) -> None:
         self._engine = engine
@@ -61,7 +63,7 @@ class ImageFiles:
         self._resources.close()
 
     def stat(self, path: str) -> FileStat | None:
-        """What `path` leads to, or None if it leads nowhere."""
+        """Returns what `path` leads to, or None if it leads nowhere."""
         for _ in range(_MOST_LINKS):
             with self._engine.doing(f"look for {path} in an image"):
                 answer = self._engine.api.head(self._engine.url(self._endpoint()), params={"path": path})
@@ -76,7 +78,7 @@ class ImageFiles:
         return None
 
     def read(self, path: str) -> bytes | None:
-        """The bytes of a regular file, or None if there is none."""
+        """Returns the bytes of a regular file, or None if there is none."""
         entry = self.stat(path)
         if entry is None or not entry.is_file:
             return None
@@ -89,7 +91,7 @@ class ImageFiles:
             return content.read()
 
     def download(self, path: str, destination: Path) -> bool:
-        """As `read`, for a file too large to hold in memory."""
+        """Copies a regular file to `destination` in flat memory, and returns whether there was one."""
         entry = self.stat(path)
         if entry is None or not entry.is_file:
             return False

@@ -13,6 +13,8 @@ _EPOCH = datetime.fromtimestamp(0, timezone.utc)
 
 @dataclass(frozen=True)
 class Tagged:
+    """One name of an image, with its age and the room that it takes."""
+
     name: str
     labels: dict[str, str]
     # When it was built or last named. A reproducible build's own time is always 1970.
@@ -23,7 +25,7 @@ class Tagged:
 
 
 def tagged_images(engine: Engine, prefix: str) -> list[Tagged]:
-    """Each name that starts with `prefix`, newest first."""
+    """Returns each image name that starts with `prefix`, newest first."""
     found = []
     with engine.doing("list its images"):
         used = {container["ImageID"] for container in engine.api.containers(all=True)}
@@ -46,7 +48,7 @@ def tagged_images(engine: Engine, prefix: str) -> list[Tagged]:
 
 
 def used_bytes(engine: Engine) -> int:
-    """Of all images and the build cache, with a layer that both hold counted once."""
+    """Returns the size of all images and the build cache, with a layer that both hold counted once."""
     with engine.doing("measure its disk use"):
         usage = engine.api.df()
     cached = sum(record["Size"] for record in usage.get("BuildCache") or () if not record.get("Shared"))
@@ -54,7 +56,10 @@ def used_bytes(engine: Engine) -> int:
 
 
 def prune_build_cache(engine: Engine, unused_for: timedelta) -> None:
-    """It does not say who made an entry, so this is for an engine that is all ours."""
+    """Removes old entries of the private engine's build cache.
+
+    An entry does not say who made it, so no shared engine is pruned.
+    """
     assert engine.private
     seconds = int(unused_for.total_seconds())
     with engine.doing("prune its build cache"):

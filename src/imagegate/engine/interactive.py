@@ -14,6 +14,7 @@ from imagegate.host import process
 
 
 def create(engine: Engine, job: containers.Job, name: str, labels: Mapping[str, str], terminal: bool) -> None:
+    """Creates the job's container under `name`, with standard input open, and does not start it."""
     with engine.doing("create a container"):
         engine.api.create_container(
             job.image.id,
@@ -31,7 +32,7 @@ def create(engine: Engine, job: containers.Job, name: str, labels: Mapping[str, 
 
 
 def attach(engine: Engine, name: str, to_stderr: bool) -> int:
-    """Start it on this process's own terminal, and return its exit status. The SDK cannot drive a terminal."""
+    """Runs the container on this process's terminal, and returns its exit status. The SDK cannot drive a terminal."""
     if engine.is_podman:
         client = [process.require_program("podman", "podman"), f"--url={engine.host}"]
     else:
@@ -50,5 +51,6 @@ def attach(engine: Engine, name: str, to_stderr: bool) -> int:
 
 
 def remove(engine: Engine, name: str) -> None:
+    """Removes the container and its anonymous volumes, if it exists."""
     with engine.doing("remove a container"), contextlib.suppress(docker.errors.NotFound):
         engine.api.remove_container(name, force=True, v=True)

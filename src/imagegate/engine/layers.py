@@ -7,6 +7,8 @@ from imagegate.engine.client import Engine, Image
 
 @dataclass(frozen=True)
 class LayerSizes:
+    """An image's layers, and how much each step of its history added."""
+
     # Bottom first.
     layers: tuple[str, ...]
     # The bytes of files that each step of the history added, top first. Steps that added none are left out.
@@ -14,13 +16,14 @@ class LayerSizes:
 
     @classmethod
     def of(cls, engine: Engine, image: Image) -> "LayerSizes":
+        """Returns the image's sizes. `added` is empty where the history does not add up to the image's size."""
         with engine.doing(f"read the history of {image.short_id}"):
             added = tuple(step["Size"] for step in engine.api.history(image.id) if step["Size"] > 0)
         # A history may leave layers out, and some stores count compressed bytes. Neither adds up.
         return cls(image.layers, added if sum(added) == image.size else ())
 
     def holding(self, size: int) -> tuple[str, ...]:
-        """The lower layers that decide the bytes of any file of this size.
+        """Returns the lower layers that decide the bytes of any file of this size.
 
         A layer holds whole files, so one that is smaller than the file cannot have changed it.
         """

@@ -17,11 +17,13 @@ Events = Iterator[dict[str, Any]]
 
 
 def push(api: docker.APIClient, destination: Reference, auth: Mapping[str, str]) -> Events:
+    """Pushes an image, and returns the progress events in Docker's form."""
     path = f"v{api.api_version}/images/{destination.repository}/push"
     return _events(api, path, {"tag": str(destination.tag)}, destination, auth)
 
 
 def pull(api: docker.APIClient, source: Reference, auth: Mapping[str, str]) -> Events:
+    """Pulls an image, and returns the progress events in Docker's form."""
     return _events(api, "v4.0.0/libpod/images/pull", {"reference": str(source)}, source, auth)
 
 

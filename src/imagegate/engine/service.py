@@ -11,7 +11,10 @@ from imagegate.engine.containers import Container
 def start(
     engine: Engine, name: str, image: Image, port: int, data: str, env: Callable[[str], Mapping[str, str]]
 ) -> Container:
-    """`env` is given the address to listen on. The folder `data` is a volume that is called `name` too."""
+    """Starts the server in place of any container of this name, and returns its container.
+
+    `env` is given the address to listen on. The folder `data` is a volume that is called `name` too.
+    """
     remove(engine, name)
     with engine.doing(f"start {name}"):
         # A published port also reaches the host from Docker Desktop's machine, and from a rootless engine.
@@ -33,7 +36,7 @@ def start(
 
 
 def remove(engine: Engine, name: str) -> bool:
-    """Whether there was such a container. Its volume stays."""
+    """Removes the container, and returns whether there was one. Its volume stays."""
     with engine.doing(f"remove {name}"):
         try:
             engine.api.remove_container(name, force=True)

@@ -10,6 +10,7 @@ _one_at_a_time = threading.Lock()
 
 
 def ensure_present(image: Image, source: Engine, destination: Engine) -> None:
+    """Sends the image to `destination`, unless that has it. Raises Unavailable if it arrives under another ID."""
     with _one_at_a_time:
         if destination.inspect(image.id):
             return

@@ -14,11 +14,12 @@ _UNWANTED_SERVICES = ("docker-registry",)
 
 
 def is_available() -> bool:
+    """Returns whether this machine has apt."""
     return process.find_program("apt-get") is not None
 
 
 def install(packages: Sequence[str], if_offered: Sequence[str] = ()) -> None:
-    """`if_offered` are packages that only some releases have apart."""
+    """Installs the packages, and those of `if_offered` that this release of Debian has. Raises Unavailable."""
     as_root = _consent(packages)
 
     def apt(title: str, *arguments: str) -> process.Completed:

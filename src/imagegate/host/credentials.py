@@ -30,6 +30,8 @@ _GAP = r"""(?:[\s"',]|\\+[nr])"""
 
 @dataclass(frozen=True)
 class Credential:
+    """A token, key or password, and where it stands in a text."""
+
     kind: str
     value: str
     span: tuple[int, int]

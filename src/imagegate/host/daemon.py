@@ -18,11 +18,14 @@ _STOP_SECONDS = 30
 
 @dataclass(frozen=True)
 class Daemon:
+    """A background server whose process ID and log are kept in `folder`."""
+
     title: str
     folder: Path
 
     @property
     def log(self) -> Path:
+        """Returns the path of the file that takes the server's output."""
         return self.folder / "daemon.log"
 
     @property
@@ -30,11 +33,11 @@ class Daemon:
         return self.folder / "process"
 
     def locked(self) -> contextlib.AbstractContextManager[None]:
-        """Hold this around a look at `pid` and the `start` that depends on it."""
+        """Returns the lock to hold around a look at `pid` and the `start` that depends on it."""
         return storage.lock(self._record, f"starting or stopping the {self.title}")
 
     def pid(self) -> int | None:
-        """The process that we started, if it still runs. A reused process id does not count."""
+        """Returns the ID of the process that we started, if it still runs. A reused ID does not count."""
         try:
             number, _, started = self._record.read_text().partition(" ")
         except FileNotFoundError:
@@ -44,6 +47,7 @@ class Daemon:
     def start(
         self, argv: Sequence[str], is_ready: Callable[[], bool], env: Mapping[str, str] | None = None
     ) -> None:
+        """Starts the server in a session of its own, and returns once it is ready."""
         self.folder.mkdir(parents=True, exist_ok=True)
         with self.log.open("wb") as log:
             pid = os.posix_spawnp(
@@ -61,6 +65,7 @@ class Daemon:
         self.wait_until(is_ready)
 
     def wait_until(self, is_ready: Callable[[], bool]) -> None:
+        """Returns once the server is ready. Stops it and raises Unavailable if it dies or takes too long."""
         deadline = time.monotonic() + _START_SECONDS
         while not is_ready():
             if self.pid() is None or time.monotonic() > deadline:
@@ -73,7 +78,7 @@ class Daemon:
             time.sleep(0.05)
 
     def stop(self) -> bool:
-        """Whether there was anything to stop."""
+        """Stops the server, and returns whether it was running."""
         if not self._record.exists():
             return False
         with self.locked():
@@ -94,7 +99,7 @@ class Daemon:
 
 
 def process_identity(pid: int) -> str | None:
-    """Text that names this living process and no other, even after a reboot."""
+    """Returns text that names this living process and no other, even after a reboot. None if it is gone."""
     started = _start_time(pid)
     return started and f"{pid} {started}"
 

@@ -18,6 +18,8 @@ from imagegate.host import process
 
 @dataclass(frozen=True)
 class Head:
+    """The commit that is checked out, and the remote's URL without its login."""
+
     commit: str
     time: datetime
     remote: str
@@ -49,7 +51,10 @@ def _commit(root: Path, revision: str) -> str:
 
 
 def changed_files(root: Path, revision: str) -> list[str]:
-    """Between that commit and the working tree, new files included. A rename counts under both names."""
+    """Returns the files that differ between a commit and the working tree, new ones included.
+
+    A rename counts under both names.
+    """
     commit = _commit(root, revision)
     tracked = _ask(root, "diff", "--name-only", "--no-renames", "--relative", "-z", commit, "--")
     new = _ask(root, "ls-files", "--others", "--exclude-standard", "-z")
@@ -101,7 +106,7 @@ def ignored(root: Path, names: Collection[str]) -> set[str]:
 
 
 def actor(root: Path) -> str:
-    """Who is at work, for people to read."""
+    """Returns who runs the command: the CI system's user, git's email address, or user@host."""
     named = os.environ.get("GITHUB_ACTOR") or os.environ.get("GITLAB_USER_LOGIN")
     if named := named or _ask(root, "config", "user.email"):
         return named
@@ -111,7 +116,7 @@ def actor(root: Path) -> str:
 
 
 def could_commit(path: Path) -> bool:
-    """Whether `git add` of the folders above it would take this file."""
+    """Returns whether `git add` of the folders above it would take this file."""
     folder = next(parent for parent in path.absolute().parents if parent.is_dir())
     is_inside = _ask(folder, "rev-parse", "--is-inside-work-tree") == "true"
     return is_inside and _ask(folder, "check-ignore", "--quiet", "--", str(path.absolute())) is None
@@ -119,7 +124,7 @@ def could_commit(path: Path) -> bool:
 
 @contextlib.contextmanager
 def checked_out(root: Path, revision: str) -> Iterator[tuple[str, Path]]:
-    """A commit's id, and the release repository as it was then, in a temporary folder."""
+    """Yields a commit's ID, and a temporary folder with the release repository as it was then."""
     commit = _commit(root, revision)
     prefix = _ask(root, "rev-parse", "--show-prefix") or ""
     top = Path(_ask(root, "rev-parse", "--show-toplevel") or root)

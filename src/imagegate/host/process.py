@@ -27,6 +27,8 @@ _running: set["subprocess.Popen[str]"] = set()
 
 @dataclass(frozen=True)
 class Completed:
+    """How a program ended, and the last of what it printed."""
+
     status: int
     # The end of standard output and standard error, interleaved.
     output: str
@@ -38,10 +40,12 @@ class Completed:
 
 
 def find_program(name: str) -> str | None:
+    """Returns the path of a program on PATH or in the system's sbin folders, or None."""
     return shutil.which(name) or shutil.which(name, path=os.pathsep.join(_SYSTEM_FOLDERS))
 
 
 def require_program(name: str, debian_package: str) -> str:
+    """Returns the path of a program. Raises Unavailable, naming the package to install, if it is missing."""
     if found := find_program(name):
         return found
     raise Unavailable(
@@ -58,7 +62,7 @@ def run(
     timeout: float | None = None,
     on_line: Callable[[str], None] | None = None,
 ) -> Completed:
-    """Run `argv` to its end, with `env` added to the environment. The caller judges the status.
+    """Runs `argv` to its end, with `env` added to the environment. The caller judges the status.
 
     Only the end of the output is kept, so memory stays flat however much it prints.
     """
@@ -110,7 +114,7 @@ def run(
 
 
 def interrupt_all() -> None:
-    """Ask every running child to stop. Signals reach only the main thread, and workers have children too."""
+    """Asks every running child to stop. Signals reach only the main thread, and workers have children too."""
     for child in list(_running):
         _signal_group(child, signal.SIGTERM)
 

@@ -21,23 +21,23 @@ _CHECKSUM_SIZE = 64
 
 
 def state_dir() -> Path:
-    """What cannot be made again: the local key, the embedded registry, stage results."""
+    """Returns the folder for what cannot be made again: the local key, the embedded registry, stage results."""
     return Path(os.environ.get("IMAGEGATE_HOME") or platformdirs.user_state_dir("imagegate")).absolute()
 
 
 def cache_dir() -> Path:
-    """What can be made again: wheels, compiled kernels, files read from bases."""
+    """Returns the folder for what can be made again: wheels, compiled kernels, files read from bases."""
     return Path(os.environ.get("IMAGEGATE_CACHE") or platformdirs.user_cache_dir("imagegate")).absolute()
 
 
 def docker_folder() -> Path:
-    """Where the `docker` command keeps logins, certificates and contexts."""
+    """Returns the folder where the `docker` command keeps logins, certificates and contexts."""
     return Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
 
 
 @contextmanager
 def lock(path: Path, purpose: str) -> Iterator[None]:
-    """Hold `path`.lock against other threads and processes. The kernel frees it if the holder dies."""
+    """Holds `path`.lock against other threads and processes. The kernel frees it if the holder dies."""
     # It imports asyncio, which is slow, and most commands that only read take no lock.
     import filelock
 
@@ -88,7 +88,7 @@ def read_checked(path: Path, kind: type[T]) -> T | None:
 
 @contextmanager
 def additions() -> Iterator[Callable[[Path], None]]:
-    """Yield a function to call before a new file is written. If the block fails, those files go again.
+    """Yields a function to call before a new file is written. If the block fails, those files go again.
 
     So do the folders that were made for them.
     """
@@ -108,7 +108,7 @@ def additions() -> Iterator[Callable[[Path], None]]:
 
 @contextmanager
 def staged_directory(destination: Path) -> Iterator[Path]:
-    """Yield an empty folder that takes the place of `destination` if the block succeeds."""
+    """Yields an empty folder that takes the place of `destination` if the block succeeds."""
     destination.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(
         dir=destination.parent, prefix=f".{destination.name}.", suffix=".part"
@@ -123,7 +123,7 @@ def staged_directory(destination: Path) -> Iterator[Path]:
 
 @contextmanager
 def scratch_directory() -> Iterator[Path]:
-    """A temporary folder beside the cache: the system's own is often too small for an image's files."""
+    """Yields a temporary folder in the cache, since the system's own is often too small for an image's files."""
     parent = cache_dir() / "scratch"
     parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as folder:
@@ -131,6 +131,7 @@ def scratch_directory() -> Iterator[Path]:
 
 
 def link_or_copy(source: Path, destination: Path) -> None:
+    """Makes a hard link to `source`, or a copy where the file system allows no link."""
     try:
         os.link(source, destination)
     except OSError:
@@ -138,7 +139,7 @@ def link_or_copy(source: Path, destination: Path) -> None:
 
 
 def load_blob(digest: str) -> bytes | None:
-    """The cached bytes that have this SHA-256, if they are there and whole."""
+    """Returns the cached bytes that have this SHA-256, or None if they are absent or damaged."""
     try:
         data = (cache_dir() / "blobs" / digest).read_bytes()
     except FileNotFoundError:

@@ -22,6 +22,8 @@ _OTHER_FILE = "Find out why the package index serves another file before you cha
 
 @dataclass(frozen=True)
 class Requirement:
+    """A release of a Python package, pinned by version and hash."""
+
     name: str
     version: str
     # Any one of these will do: a release has a wheel for each platform.

@@ -11,6 +11,7 @@ HEADER = "kernels_ptx.h"
 
 
 def artifacts(kernels: Sequence[BuiltKernel], header_prefix: str) -> dict[str, bytes]:
+    """Returns each library, module and Python file, and the C header of their PTX, by path in the output."""
     files: dict[str, bytes] = {}
     strings: dict[str, bytes] = {}
     for kernel in kernels:

@@ -44,6 +44,8 @@ class KernelTarget:
 
 @dataclass(frozen=True)
 class BuiltKernel:
+    """A compiled kernel, with its pin and its files."""
+
     name: str
     pin: KernelPin
     # All that goes into the image, by import path: the library, the Python binding and the source.
@@ -53,12 +55,14 @@ class BuiltKernel:
 
     @property
     def library(self) -> bytes:
+        """Returns the bytes of its shared library."""
         return self.files[self.pin.library]
 
 
 def build_kernels(
     repository: Repository, config: VariantConfig, target: KernelTarget
 ) -> tuple[BuiltKernel, ...]:
+    """Returns the variant's kernels, built for the C++ ABI of the image's torch."""
     plans = load_plans(repository, config, target.stand_in)
     return build_plans(plans, target, _remembered_abi(config, target)) if plans else ()
 
@@ -66,6 +70,7 @@ def build_kernels(
 def build_plans(
     plans: Sequence[Plan], target: KernelTarget, cxx11_abi: bool | None
 ) -> tuple[BuiltKernel, ...]:
+    """Returns a kernel for each plan, in order. Those that the cache lacks are compiled side by side."""
     compilers: dict[str, Compiler] = {}
     finding = threading.Lock()
 

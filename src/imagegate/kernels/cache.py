@@ -12,6 +12,9 @@ _VERSION = 1
 
 
 def path_for(inputs: KernelPin, builder: str) -> Path:
-    """`builder` names the image that the compiler runs in, if there is one."""
+    """Returns the cache's file for a kernel with these inputs.
+
+    `builder` names the image that the compiler runs in, if any.
+    """
     key = fingerprint(_VERSION, platform.machine(), builder, inputs.compiler, inputs.flags, inputs.sources)
     return storage.cache_dir() / "kernels" / fingerprint(key, inputs.name, inputs.cxx11_abi)

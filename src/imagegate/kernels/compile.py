@@ -18,17 +18,23 @@ _SHOWN_LINES = 30
 
 
 class Module(msgspec.Struct, frozen=True):
+    """The device code of one source file, for one architecture."""
+
     pin: ModulePin
     # PTX as the compiler wrote it, or machine code where the toolchain makes no PTX.
     code: bytes
 
 
 class Compiled(msgspec.Struct, frozen=True):
+    """A kernel's shared library, and the modules in it."""
+
     library: bytes
     modules: tuple[Module, ...]
 
 
 def compile_kernel(plan: Plan, compiler: Compiler, cxx11_abi: bool | None, workers: Executor) -> Compiled:
+    """Compiles and links a kernel. Raises BadInput if its source is at fault, and else Unavailable."""
+
     def compile_one(source: str) -> Mapping[str, bytes]:
         result = compiler.run(_compile_argv(plan, compiler, source, cxx11_abi), plan.sources.files)
         return _outputs(result, f"kernels/{source} does not compile", plan)

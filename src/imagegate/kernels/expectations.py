@@ -13,6 +13,8 @@ from imagegate.kernels.plan import Plan
 
 @dataclass(frozen=True)
 class Expectations:
+    """The modules that a variant's kernels should hold."""
+
     # By kernel.
     modules: dict[str, list[gate.Expected]]
     # How the pins differ from the repository.
@@ -22,13 +24,17 @@ class Expectations:
 
     @property
     def basis(self) -> str:
+        """Returns what the modules are compared with, in words."""
         return f"the pinned hashes ({self.no_compiler})" if self.no_compiler else "a fresh build"
 
 
 def expect(
     plans: Sequence[Plan], pinned: Sequence[KernelPin], target: KernelTarget, variant_name: str
 ) -> Expectations:
-    """Raises Drift if there is neither a compiler nor a pin that still holds."""
+    """Returns the modules of a fresh build, or else of the pins.
+
+    Raises Drift if there is neither a compiler nor a pin that still holds.
+    """
     abi, rules = pinned_abi(pinned), {plan.name: plan.kernel.tokens for plan in plans}
     try:
         built = build_plans(plans, target, abi)
@@ -45,6 +51,7 @@ def expect(
 
 
 def reasons(verdicts: Sequence[gate.ModuleVerdict], where: str) -> Iterator[Reason]:
+    """Yields a reason to refuse for each module that is absent, differs, or breaks a token rule."""
     for verdict in verdicts:
         module = f"module {verdict.name} for {verdict.arch}"
         if verdict.result == "ABSENT":

@@ -15,7 +15,10 @@ from imagegate.kernels.plan import Plan
 def judge_file(
     path: Path, codes: Sequence[Code], plans: Sequence[Plan], expected: Expectations, wanted: Sequence[str]
 ) -> list[gate.ModuleVerdict]:
-    """A kernel's library must hold that kernel, a .ptx file one module, and any other file every module."""
+    """Returns a verdict on each module that the file must hold, or on those that `wanted` selects.
+
+    A kernel's library must hold that kernel, a .ptx file one module, and any other file every module.
+    """
     names = (path.name, _soname(path))
     own = next((plan for plan in plans if plan.library_name in names), None)
     everything = [module for modules in expected.modules.values() for module in modules]

@@ -24,6 +24,8 @@ _BUILD_HASH = re.compile(r"(_GLOBAL__N__|_INTERNAL_)[0-9a-f]{8}(_\d+_\w+?_cu_)[0
 
 @dataclass(frozen=True)
 class Expected:
+    """A module that a file should hold, and the rules for its tokens."""
+
     pin: ModulePin
     rules: Mapping[str, TokenRule]
     # From a fresh build. The pins alone give neither.
@@ -32,6 +34,8 @@ class Expected:
 
 
 class ModuleVerdict(msgspec.Struct, frozen=True, kw_only=True):
+    """Whether the copies of one module in a file are the expected code."""
+
     name: str
     arch: str
     result: Literal["OK", "MISMATCH", "ABSENT"]
@@ -60,6 +64,7 @@ class _Shipped:
 
 
 def from_build(kernel: BuiltKernel, rules: Mapping[str, Mapping[str, TokenRule]]) -> list[Expected]:
+    """Returns the modules of a fresh build, with the code that a difference is shown against."""
     cubins = [_Shipped(code) for code in scan(kernel.library) if not code.is_ptx]
     return [
         Expected(
@@ -74,11 +79,12 @@ def from_build(kernel: BuiltKernel, rules: Mapping[str, Mapping[str, TokenRule]]
 
 
 def from_pin(pin: KernelPin, rules: Mapping[str, Mapping[str, TokenRule]]) -> list[Expected]:
+    """Returns the modules that a pin names, which are known by their hashes alone."""
     return [Expected(module, rules.get(module.name, {})) for module in pin.modules]
 
 
 def judge(expected: Sequence[Expected], codes: Sequence[Code], exclusive: bool) -> list[ModuleVerdict]:
-    """Every copy of a module must be right, since nothing says which one the program loads.
+    """Returns a verdict on each module. Every copy must be right, since nothing says which one the program loads.
 
     `exclusive` says that the file is a kernel's own library, where code that nobody expects is wrong as well.
     Otherwise such code is another's, and is passed over.

@@ -39,7 +39,7 @@ _NVIDIA = re.compile(r"(?:sm|compute)_(\d+)(\d)([af]?)")
 
 
 def newest_ptx(driver: str) -> Version:
-    """`driver` is a driver's version (550.54), or its CUDA version (12.4)."""
+    """Returns the newest PTX that a driver compiles. `driver` is its version (550.54), or its CUDA version (12.4)."""
     major, minor, *_ = map(int, [*driver.split("."), "0"])
     if major >= 100:
         return max((taken for first, _, taken in _RELEASES if first <= major), default=(0, 0))
@@ -50,6 +50,7 @@ def newest_ptx(driver: str) -> Version:
 
 
 def runs_on(code_arch: str, is_ptx: bool, gpu: str) -> bool:
+    """Returns whether PTX or machine code for `code_arch` runs on a GPU of the architecture `gpu`."""
     built, card = _NVIDIA.fullmatch(code_arch), _NVIDIA.fullmatch(gpu)
     if not built or not card:
         return code_arch == gpu
@@ -61,7 +62,10 @@ def runs_on(code_arch: str, is_ptx: bool, gpu: str) -> bool:
 
 
 def problems(codes: Sequence[Code], gpus: Sequence[str], oldest_driver: str | None) -> Iterator[str]:
-    """The driver picks from each fatbin apart, so each must have something for every GPU."""
+    """Yields why a GPU or the oldest driver could not run the code.
+
+    The driver picks from each fatbin apart, so each must have something for every GPU.
+    """
     for group, members in groupby(codes, lambda code: code.group):
         fatbin = list(members)
         name = f"module {fatbin[0].label}" if fatbin[0].label else f"the fatbin at byte {group}"

@@ -8,11 +8,13 @@ from imagegate.kernels.build import BuiltKernel
 
 
 def check_pins(built: Sequence[BuiltKernel], pinned: Sequence[KernelPin], variant_name: str) -> None:
+    """Raises Drift unless the built kernels are the pinned ones."""
     if changes := list(differences([kernel.pin for kernel in built], pinned)):
         raise stale(changes, variant_name)
 
 
 def stale(changes: Sequence[str], variant_name: str) -> Drift:
+    """Returns the error that lists how the kernels differ from their pins."""
     return Drift(
         f"the pin is stale: pins/{variant_name}.yaml does not describe these kernels",
         details=changes,
@@ -21,7 +23,7 @@ def stale(changes: Sequence[str], variant_name: str) -> Drift:
 
 
 def differences(current: Sequence[KernelPin], pinned: Sequence[KernelPin]) -> Iterator[str]:
-    """One line for each. A kernel of `current` that has no modules is compared by its inputs alone."""
+    """Yields a line for each difference from the pins. A kernel that has no modules is compared by its inputs alone."""
     now, then = ({pin.name: pin for pin in pins} for pins in (current, pinned))
     for name in {**now, **then}:
         if name not in then:
@@ -61,5 +63,5 @@ def _changed_files(now: Mapping[str, str], then: Mapping[str, str]) -> Iterator[
 
 
 def pinned_abi(pinned: Sequence[KernelPin]) -> bool | None:
-    """The base is pinned beside it, so the C++ ABI of its torch is known without an engine."""
+    """Returns whether the pinned base's torch has the C++11 ABI, without an engine. None if that is not pinned."""
     return pinned[0].cxx11_abi if pinned else None

@@ -20,6 +20,8 @@ from imagegate.kernels.sources import Sources, gather
 
 @dataclass(frozen=True)
 class Plan:
+    """All that it takes to compile one kernel: its settings, sources and toolchain."""
+
     name: str
     kernel: Kernel
     sources: Sources
@@ -30,27 +32,32 @@ class Plan:
 
     @property
     def package_path(self) -> str:
+        """Returns the folder of its Python package, below site-packages."""
         return (self.kernel.package or self.name).replace(".", "/")
 
     @property
     def library_name(self) -> str:
+        """Returns the file name of its shared library."""
         return f"lib{self.name}.so"
 
     @property
     def library_path(self) -> str:
+        """Returns the path of its shared library, below site-packages."""
         return f"{self.package_path}/{self.library_name}"
 
     @property
     def architectures(self) -> tuple[str, ...]:
+        """Returns the architectures to compile for: the toolchain's, or else the kernel's own."""
         return self.toolchain.architectures or self.kernel.architectures
 
     @property
     def flags(self) -> tuple[str, ...]:
+        """Returns the kernel's own compiler flags, with its include folders."""
         own = (*self.kernel.flags, *self.kernel.flags_for.get(self.toolchain.family, ()))
         return (*own, *(f"-I{folder}" for folder in self.sources.include))
 
     def shipped_text(self) -> dict[str, bytes]:
-        """All that goes into the image but the library, by import path."""
+        """Returns all that goes into the image but the library, by import path."""
         include = [f"-I{folder}" for folder in self.sources.include]
         recipe = {
             "library": self.library_name,
@@ -66,7 +73,7 @@ class Plan:
         return {f"{self.package_path}/{path}": data for path, data in files.items()}
 
     def pin(self, cxx11_abi: bool | None, modules: tuple[ModulePin, ...] = ()) -> KernelPin:
-        """With no modules, the inputs alone."""
+        """Returns the kernel's pin. With no modules, it describes the inputs alone."""
         kernel, meaning = self.kernel, msgspec.structs.replace(self.toolchain, description="", stand_in=None)
         return KernelPin(
             name=self.name,
@@ -82,6 +89,7 @@ class Plan:
 
 
 def load_plans(repository: Repository, config: VariantConfig, stand_in: bool) -> tuple[Plan, ...]:
+    """Returns a plan for each kernel of the variant. With `stand_in`, a toolchain's stand-in is taken."""
     plans = []
     for name in config.kernels:
         kernel = yaml_file.load(repository.definition("kernels", name, "kernel.yaml"), Kernel)
@@ -98,6 +106,7 @@ def load_plans(repository: Repository, config: VariantConfig, stand_in: bool) ->
 
 
 def load_toolchain(repository: Repository, name: str) -> Toolchain:
+    """Returns `kernels/toolchains/NAME.yaml`. Raises BadInput if it is absent or wrong."""
     folder = repository.root / "kernels" / "toolchains"
     if not (path := folder / f"{name}.yaml").is_file():
         known = [file.stem for file in folder.glob("*.yaml")]
@@ -109,7 +118,7 @@ def load_toolchain(repository: Repository, name: str) -> Toolchain:
 
 
 def definition_hash(repository: Repository, config: VariantConfig, stand_in: bool) -> str:
-    """Changes with anything in the repository that the `ptx` stage judges by, pinned or not."""
+    """Returns a hash of everything in the repository that the `ptx` stage judges by, pinned or not."""
     plans = load_plans(repository, config, stand_in)
     return fingerprint([(plan.pin(None), plan.kernel.tokens) for plan in plans])
 

@@ -6,5 +6,6 @@ from imagegate.config.repository import Repository
 
 
 def load_settings(repository: Repository) -> KernelSettings:
+    """Returns the repository's settings for kernels, or the defaults if it has none."""
     path = repository.root / "kernels" / "settings.yaml"
     return yaml_file.load(path, KernelSettings) if path.exists() else KernelSettings()

@@ -16,7 +16,7 @@ _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*(?:"([^"\n\0]+)"|<([^>\n\0]+
 
 @dataclass(frozen=True)
 class Sources:
-    """All paths start at `kernels/`."""
+    """The files of one kernel. All paths start at `kernels/`."""
 
     compiled: tuple[str, ...]
     include: tuple[str, ...]
@@ -26,6 +26,8 @@ class Sources:
 
 
 def gather(repository: Repository, name: str, kernel: Kernel) -> Sources:
+    """Returns a kernel's sources, every header under `kernels/` that they include, and its Python files."""
+
     def locate(relative: str, is_folder: bool = False) -> str:
         named_by, path = f"kernels/{name}/kernel.yaml", _joined(name, relative)
         if path is None:

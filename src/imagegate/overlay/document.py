@@ -20,7 +20,10 @@ class Unfit(Exception):
 
 
 class Document:
-    """Offsets count characters of `text`, in which line ends are as the file has them."""
+    """A file's text and syntax tree.
+
+    Offsets count characters of `text`, in which line ends are as the file has them.
+    """
 
     def __init__(self, text: str, *, is_python: bool = True, encoding: str = "utf-8", mark: bytes = b""):
         self.text = text
@@ -31,7 +34,7 @@ class Document:
         self._texts: dict[str, list[tuple[str, SgNode]]] = {}
 
     def encode(self, text: str) -> bytes:
-        """`text` in this file's encoding, behind its byte-order mark."""
+        """Returns `text` in this file's encoding, behind its byte-order mark. Raises Unfit if it cannot be encoded."""
         try:
             return self._mark + text.encode(self._encoding, "surrogateescape")
         except UnicodeEncodeError as error:
@@ -40,7 +43,7 @@ class Document:
 
     @property
     def has_mark(self) -> bool:
-        """Whether the file opens with a byte-order mark."""
+        """Returns whether the file opens with a byte-order mark."""
         return bool(self._mark)
 
     def decoded(self, line: str) -> str:
@@ -55,23 +58,24 @@ class Document:
 
     @cached_property
     def code(self) -> str:
-        """The text as parsers take it, at the same offsets."""
+        """Returns the text as parsers take it, at the same offsets."""
         # Python ends a line at a lone CR, and tree-sitter does not. Undecodable bytes are lone surrogates.
         text = re.sub(r"\r(?!\n)", "\n", self.text) if "\r" in self.text else self.text
         return text if text.isascii() else re.sub("[\ud800-\udfff]", "?", text)
 
     @cached_property
     def root(self) -> SgNode:
+        """Returns the root of the syntax tree."""
         return SgRoot(self.code, "python").root()
 
     def nodes(self, *kinds: str) -> list[SgNode]:
-        """Every node of these kinds, in the order of the file."""
+        """Returns every node of these kinds, in the order of the file."""
         if kinds not in self._nodes:
             self._nodes[kinds] = self.root.find_all(any=[{"kind": kind} for kind in kinds])
         return self._nodes[kinds]
 
     def nodes_with(self, kind: str, words: Collection[str]) -> list[SgNode]:
-        """Those whose text holds all the words. Each edit asks this, and most nodes then cost it little."""
+        """Returns the nodes of a kind whose text holds all the words, which is far quicker than matching each."""
         if not all(word in self.text for word in words):
             return []
         if kind not in self._texts:
@@ -82,34 +86,41 @@ class Document:
         return [node for _, node in found]
 
     def line_number(self, offset: int) -> int:
+        """Returns the number of the line that holds `offset`, counted from 1."""
         return len(_LINE_END.findall(self.text, 0, offset)) + 1
 
     def line_start(self, offset: int) -> int:
+        """Returns where the line that holds `offset` starts."""
         start = self.text.rfind("\n", 0, offset) + 1
         return max(start, self.text.rfind("\r", start, offset) + 1)
 
     def line_end(self, offset: int) -> int:
+        """Returns where the line that holds `offset` ends, before its line break."""
         found = _LINE_END.search(self.text, offset)
         return found.start() if found else len(self.text)
 
     def newline(self, offset: int) -> str:
-        """The line end in use at `offset`: a file that passed through several editors has more than one."""
+        """Returns the line end in use at `offset`. A file that passed through several editors has more than one."""
         found = _LINE_END.search(self.text, offset) or _LINE_END.search(self.text)
         return found[0] if found else "\n"
 
     def indent(self, offset: int) -> str:
+        """Returns the indentation of the line that holds `offset`."""
         line = self.text[self.line_start(offset) : offset]
         # A form feed sets the column back to zero.
         return line[: len(line) - len(line.lstrip(" \t\f"))].rpartition("\f")[2]
 
     def opens_line(self, offset: int) -> bool:
+        """Returns whether only white space stands before `offset` on its line."""
         return not self.text[self.line_start(offset) : offset].strip()
 
     def closes_line(self, offset: int) -> bool:
+        """Returns whether only white space or a comment follows `offset` on its line."""
         return self.text[offset : self.line_end(offset)].strip()[:1] in ("", "#")
 
 
 def is_python(path: str, data: bytes) -> bool:
+    """Returns whether a file is Python, by its suffix or its `#!` line."""
     return path.endswith((".py", ".pyi")) or bool(re.match(rb"#![^\n]*python", data))
 
 
@@ -123,6 +134,7 @@ def editable(data: Data) -> bytes:
 # An overlay's result is parsed to check it, and the next overlay of the stack starts from that tree.
 @lru_cache(maxsize=16)
 def read(data: bytes, python: bool) -> Document:
+    """Returns the document of a file. Raises Unfit unless its text can be written back as the same bytes."""
     data = editable(data)
     # The mark and the byte order are kept apart from the text, since the same bytes must be written back.
     marks = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}

@@ -23,7 +23,7 @@ _AGAIN = "the command again."
 
 
 def find_overlay(name: str) -> OverlaySource:
-    """A folder of the release repository's `overlays/`, or else the path of any overlay."""
+    """Returns the overlay of this name in the release repository's `overlays/`, or else the one at this path."""
     path = Path(name)
     if path.name == DEFINITION or (os.sep in name or name == "."):
         return read_overlay(path.parent if path.name == DEFINITION else path)
@@ -41,6 +41,7 @@ def _repository() -> Repository:
 
 
 def read_files(root: Path, paths: Iterable[str]) -> Files:
+    """Returns the content of each path below `root`, with None for a file that does not exist."""
     if not root.is_dir():
         raise BadInput(
             f"{shown(root)} is not a folder",
@@ -66,7 +67,10 @@ def with_pinned_litter(source: OverlaySource, pins_path: Path | None) -> Overlay
 
 
 def run_overlay(source: OverlaySource, base: Files, is_on: bool, pins_path: Path | None) -> Outcome:
-    """What belongs in the output. An overlay that is off gives the base's own bytes."""
+    """Returns the files that belong in the output, held to the pins if there are any.
+
+    An overlay that is off gives the base's own bytes.
+    """
     outcome = try_overlay(source, base)
     if pins_path:
         pins = yaml_file.load(pins_path, Pins)
@@ -89,6 +93,7 @@ def run_overlay(source: OverlaySource, base: Files, is_on: bool, pins_path: Path
 
 
 def check_output(output: Path, source_root: Path, overlay: OverlaySource, paths: Iterable[str]) -> None:
+    """Raises BadInput if the output would lie inside the source or an overlay."""
     protected = {
         "the source": source_root,
         "the release repository's overlays": _repository().root / "overlays",
@@ -104,7 +109,7 @@ def check_output(output: Path, source_root: Path, overlay: OverlaySource, paths:
 
 
 def unwritten(output: Path, files: Files) -> dict[str, Data]:
-    """The files that the output still lacks. Whatever it has must be right already."""
+    """Returns the files that the output still lacks. Raises BadInput if one that it has differs."""
     if output.exists() and not output.is_dir():
         raise BadInput(f"{shown(output)} is not a folder", remedy="Give --output-root a folder of its own.")
     targets = {path: _below(output, path) for path in files}
@@ -123,7 +128,10 @@ def unwritten(output: Path, files: Files) -> dict[str, Data]:
 
 
 def write_files(output: Path, files: dict[str, Data], source_root: Path, outcome: Outcome) -> None:
-    """A new folder appears whole. In one that exists, what was added is taken back if anything fails."""
+    """Writes all the files, or none.
+
+    A new folder appears whole, and in one that exists a failure takes back what was added.
+    """
     origins = {step.path: step.origin for step in outcome.source.steps if step.origin}
     with ExitStack() as staging, storage.additions() as announce:
         root = output if output.exists() else staging.enter_context(storage.staged_directory(_real(output)))

@@ -23,7 +23,7 @@ def remembered(
     base: Data | None,
     origin: Data | None = None,
 ) -> FileOutcome:
-    """`patch_file`, through the cache."""
+    """Returns what `patch_file` returns, from the cache where it can."""
     if base is None or len(base) > LARGEST_EDITED_FILE or any(step.is_whole for step in steps):
         return patch_file(overlay, steps, keeps, base, origin)
     base = read_all(base)

@@ -18,6 +18,8 @@ Files = Mapping[str, Data | None]
 
 @dataclass(frozen=True)
 class Outcome:
+    """What one overlay made of its files, and how each edit fared."""
+
     source: OverlaySource
     # Every path of the overlay. A file in which anything failed is as it was.
     contents: Files
@@ -30,15 +32,17 @@ class Outcome:
 
     @property
     def files(self) -> dict[str, bytes | None]:
-        """The same contents, all read into memory."""
+        """Returns the contents, all read into memory."""
         return {path: None if data is None else read_all(data) for path, data in self.contents.items()}
 
     @property
     def ok(self) -> bool:
+        """Returns whether every edit found its places, and the result has no problem."""
         return not self.problems and not any(report.failed for report in self.reports)
 
 
 def steps_by_path(source: OverlaySource) -> dict[str, list[FileEdit]]:
+    """Returns the overlay's steps, grouped by the file that they change."""
     steps = defaultdict(list)
     for step in source.steps:
         steps[step.path].append(step)
@@ -46,7 +50,7 @@ def steps_by_path(source: OverlaySource) -> dict[str, list[FileEdit]]:
 
 
 def try_overlay(source: OverlaySource, files: Files, *, remember: bool = False) -> Outcome:
-    """Apply one overlay and say how each edit fared. Nothing is raised for one that fails.
+    """Applies one overlay, and returns how each edit fared. Nothing is raised for one that fails.
 
     A path that `files` lacks is absent. With `remember`, results are read from and written to the cache.
     """
@@ -95,7 +99,7 @@ def _defines(data: Data, name: str) -> bool:
 
 
 def edit_fields(reports: Sequence[EditReport]) -> dict[str, object]:
-    """The edits as `--json` shows them."""
+    """Returns the `edits` and `skipped` fields of `--json`."""
     return {
         "edits": [
             {"id": r.id, "file": r.file, "state": r.state, "matches": r.matches, "overlay": r.overlay}
@@ -109,6 +113,7 @@ def edit_fields(reports: Sequence[EditReport]) -> dict[str, object]:
 
 
 def failure_details(outcomes: Sequence[Outcome]) -> list[str]:
+    """Returns the lines that describe each failed edit and each problem."""
     details = []
     for outcome in outcomes:
         for report in outcome.reports:
@@ -120,7 +125,7 @@ def failure_details(outcomes: Sequence[Outcome]) -> list[str]:
 
 
 def failure(outcomes: Sequence[Outcome], then: str) -> ImagegateError:
-    """One error for everything that failed. `then` is what to run once it is mended."""
+    """Returns one error for everything that failed. `then` is what to run once it is mended."""
     failed = [outcome for outcome in outcomes if not outcome.ok]
     reports = [report for outcome in outcomes for report in outcome.reports]
     titles = []

@@ -32,6 +32,8 @@ _TOO_DEEP = "the code is nested too deeply to be edited"
 
 @dataclass(frozen=True)
 class EditReport:
+    """How one edit fared in one file."""
+
     overlay: str
     id: str
     file: str
@@ -45,6 +47,7 @@ class EditReport:
 
     @property
     def failed(self) -> bool:
+        """Returns whether the edit did not find the places that it must."""
         return self.state in ("missing", "ambiguous") and not self.skipped
 
 
@@ -59,6 +62,8 @@ class Problem:
 
 @dataclass(frozen=True)
 class FileOutcome:
+    """What one overlay made of one file. If anything failed, `data` is the file as it was."""
+
     data: Data | None
     reports: tuple[EditReport, ...]
     problems: tuple[Problem, ...] = ()
@@ -86,7 +91,7 @@ def patch_file(
     base: Data | None,
     origin: Data | None = None,
 ) -> FileOutcome:
-    """Make an overlay's steps for one path. `origin` is the file that a diff renames or copies to it."""
+    """Returns the file after an overlay's steps for it. `origin` is the file that a diff renames or copies to it."""
     path = steps[0].path
     found, data = _survey(steps, base, origin)
     reports = tuple(r for step, each in zip(steps, found, strict=True) for r in _reports(overlay, step, each))
@@ -119,18 +124,18 @@ def patch_file(
 
 
 def states(steps: Sequence[FileEdit], data: Data | None) -> list[State]:
-    """What each step would report on this file, taken as it is."""
+    """Returns the state that each step would report on this file, taken as it is."""
     return [_find(step, steps, data).state for step in steps]
 
 
 def unchecked(steps: Sequence[FileEdit], data: Data) -> Data:
-    """The file after some of an overlay's in-place steps, which need not make a sound file by themselves."""
+    """Returns the file after some of an overlay's in-place steps, without checking that the result is sound."""
     changes = [(step.edit.id, change) for step in steps for change in _find(step, steps, data).changes]
     return _document(steps, data).encode(render(_document(steps, data).text, changes)) if changes else data
 
 
 def lost(names: Sequence[str], before: Data | None, after: Data | None) -> Iterator[str]:
-    """The names that stand less often than they did: as words, as parts of words, or outside comments."""
+    """Yields the names that stand less often than they did: as words, as parts of words, or outside comments."""
     if not names or before is None or before == after:
         return
     texts = [read_all(data or b"").decode(errors="replace") for data in (before, after)]

@@ -13,17 +13,19 @@ _ONLY_LINE_ENDS = "line ends are the only difference (CRLF and LF)"
 
 
 def pin_command(variant: str) -> str:
+    """Returns the command that pins this variant, for a remedy."""
     return f"invoke pin --variant={variant}" if variant else "invoke pin"
 
 
 def check_base(pins: Sequence[OverlayPin], base: Files, outcomes: Sequence[Outcome], variant: str) -> None:
+    """Raises Drift if a file of the base is not the pinned one."""
     check_inputs({path: [digest] for path, digest in base_hashes(pins).items()}, base, outcomes, variant)
 
 
 def check_inputs(
     allowed: dict[str, list[str | None]], base: Files, outcomes: Sequence[Outcome], variant: str
 ) -> None:
-    """Each file of `base` that `allowed` names has one of the hashes listed for it."""
+    """Raises Drift unless each file of `base` that `allowed` names has one of the hashes listed for it."""
     differences = {
         path: _difference(base[path], digests)
         for path, digests in allowed.items()
@@ -44,6 +46,7 @@ def check_inputs(
 
 
 def check_list(pins: Sequence[OverlayPin], sources: Sequence[OverlaySource], variant: str) -> None:
+    """Raises Drift unless the overlays are the pinned ones, in the pinned order."""
     listed, known = [source.name for source in sources], [pin.name for pin in pins]
     if listed != known:
         raise Drift(
@@ -54,6 +57,7 @@ def check_list(pins: Sequence[OverlayPin], sources: Sequence[OverlaySource], var
 
 
 def check_result(pin: OverlayPin, before: Files, outcome: Outcome, is_on: bool, variant: str) -> None:
+    """Raises Drift if the overlay's files, modes or switches differ from its pin."""
     source = outcome.source
     afters = {(file.path, file.before): file.after for file in pin.files}
     inputs = {path: (path, hash_of(data)) for path, data in before.items()}

@@ -38,17 +38,19 @@ class FileEdit:
 
     @property
     def is_whole(self) -> bool:
-        """Whether it sets all of the file, and does not look for places in it."""
+        """Returns whether it sets all of the file, and does not look for places in it."""
         return self.content is not None or (self.diff is not None and self.diff.is_whole)
 
     @property
     def origin(self) -> str | None:
-        """The file that a diff renames or copies to this one."""
+        """Returns the file that a diff renames or copies to this one, or None."""
         return self.diff.origin if self.diff else None
 
 
 @dataclass(frozen=True)
 class OverlaySource:
+    """An overlay's definition, with all the files and diffs that it brings."""
+
     name: str
     folder: Path
     definition: Overlay
@@ -59,12 +61,12 @@ class OverlaySource:
 
     @cached_property
     def litter(self) -> frozenset[str]:
-        """The paths that a desktop's litter among its files would take."""
+        """Returns the paths that a desktop's litter among its files, such as `.DS_Store`, would take."""
         return frozenset(step.path for step in self.all_steps if step.content and step.content.is_litter)
 
     @cached_property
     def steps(self) -> tuple[FileEdit, ...]:
-        """What it does to each file."""
+        """Returns what it does to each file, without the litter that is not kept."""
         left_out = self.litter - self.kept_litter
         return tuple(step for step in self.all_steps if step.path not in left_out)
 
@@ -74,17 +76,18 @@ class OverlaySource:
         return replace(self, kept_litter=kept) if kept else self
 
     def paths(self) -> tuple[str, ...]:
-        """Every file that it reads or writes: absolute, or as Python imports it."""
+        """Returns every file that it reads or writes: absolute, or as Python imports it."""
         return tuple(dict.fromkeys(path for step in self.steps for path in (step.path, step.origin) if path))
 
     @property
     def origin(self) -> str:
-        """What a user edits to change it."""
+        """Returns the path that a user edits to change it, for messages."""
         definition = self.folder / DEFINITION
         return shown(definition if definition.is_file() else self.folder)
 
 
 def load_overlay(repository: Repository, name: str) -> OverlaySource:
+    """Returns the overlay in `overlays/NAME` of the release repository."""
     return read_overlay(repository.definition("overlays", name, DEFINITION).parent)
 
 
@@ -99,6 +102,7 @@ def _composed(path: Path) -> yaml.Node:
 
 
 def read_overlay(folder: Path) -> OverlaySource:
+    """Returns the overlay in a folder. Raises BadInput or Drift with the line of the edit that is at fault."""
     root = _composed(folder / DEFINITION)
     definition = convert(root, Overlay)
     assert isinstance(root, yaml.MappingNode)
@@ -118,7 +122,7 @@ def read_overlay(folder: Path) -> OverlaySource:
 
 
 def folder_overlay(name: str, folder: Path) -> OverlaySource:
-    """An overlay that copies each file of `folder` to its path from there."""
+    """Returns an overlay that copies each file of `folder` to its path from there."""
     edit = schema.Copy(id=name, copy=".")
     steps, empty_folders = _placed(edit, contents.of_folder(folder, folder), [""])
     return OverlaySource(name, folder, Overlay(edits=(edit,)), tuple(steps), tuple(empty_folders))

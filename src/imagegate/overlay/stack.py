@@ -20,6 +20,8 @@ MOST_COMBINED = 8
 
 @dataclass(frozen=True)
 class Patched:
+    """What a variant's overlays, taken together, change in the base."""
+
     # Only what differs from the base, in content or perhaps in mode. None is a file that is removed.
     # Use `blobs.unread` to go through all of them in flat memory.
     files: Mapping[str, bytes | None]
@@ -88,7 +90,7 @@ class _Stack:
 def pin_stack(
     sources: Sequence[OverlaySource], base: Files, variant: str = "", *, remember: bool = False
 ) -> tuple[OverlayPin, ...]:
-    """Pin each overlay for every input that it can get, as those that are off by default are switched on."""
+    """Returns each overlay's pin, for every input that it can get as those that are off by default are switched on."""
     stack = _Stack(sources, base, remember)
     sources = stack.sources
     usual = [source.name for source in sources if source.definition.enabled]
@@ -118,7 +120,7 @@ def apply_stack(
     variant: str,
     remember: bool = False,
 ) -> Patched:
-    """Apply the overlays named in `on`. With pins, all overlays are held to them, on or off."""
+    """Returns the changes of the overlays named in `on`. With pins, all overlays are held to them, on or off."""
     stack = _Stack(sources, base, remember)
     sources, base = stack.sources, stack.base
     layers = stack.layers(on)
@@ -150,7 +152,7 @@ def apply_stack(
 
 
 def try_stack(sources: Sequence[OverlaySource], base: Files, on: Collection[str]) -> list[Outcome]:
-    """How each overlay in `on` fares on what those before it leave. Never raises."""
+    """Returns how each overlay in `on` fares on what those before it leave. It never raises."""
     return [layer.outcome for layer in _Stack(sources, base).layers(on)]
 
 

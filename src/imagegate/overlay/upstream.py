@@ -33,6 +33,8 @@ _CONTEXT = 3
 
 @dataclass(frozen=True)
 class EditMove:
+    """How one edit fares in one file of a new base."""
+
     overlay: str
     id: str
     file: str
@@ -48,7 +50,7 @@ class EditMove:
 
 
 def try_all(sources: Sequence[OverlaySource], base: Files) -> list[Outcome]:
-    """How every overlay fares. One that is off is tried alone, and then after the others that are off."""
+    """Returns how every overlay fares. One that is off is tried alone, and then after the others that are off."""
     usual = [source.name for source in sources if source.definition.enabled]
     outcomes = {outcome.source.name: outcome for outcome in try_stack(sources, base, usual)}
     for position, source in enumerate(sources):
@@ -64,7 +66,7 @@ def try_all(sources: Sequence[OverlaySource], base: Files) -> list[Outcome]:
 def edit_moves(
     outcomes: Sequence[Outcome], pins: Sequence[OverlayPin], old: Files, new: Files
 ) -> Iterator[EditMove]:
-    """`old` holds those of the old base's files that can still be had."""
+    """Yields how each edit fares on the new base. `old` holds those of the old base's files that can still be had."""
     pinned = {(overlay.name, edit.id, edit.file): edit for overlay in pins for edit in overlay.edits}
     old_hashes, new = base_hashes(pins), unread(new)
     for outcome in outcomes:

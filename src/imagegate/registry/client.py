@@ -34,7 +34,10 @@ class _Tags(msgspec.Struct):
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Results in order. Work that has not started is dropped at the first error."""
+    """Returns the function's result for each item, in order.
+
+    Work that has not started is dropped at the first error.
+    """
     work = list(items)
     if len(work) < 2:
         return [function(item) for item in work]
@@ -46,6 +49,8 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 
 class Client:
+    """The OCI distribution API for one repository. It is safe to use from several threads."""
+
     def __init__(self, repository: Reference) -> None:
         self.repository = Reference(repository.host, repository.path)
         self._http = transport.Transport(repository.host)
@@ -59,7 +64,7 @@ class Client:
         self._http.request("GET", "/v2/", self._write, expect=(200,))
 
     def manifest(self, name: str) -> Manifest | None:
-        """By tag or by digest."""
+        """Returns the manifest with this tag or digest, or None if there is none."""
         response, raw = self._http.request(
             "GET",
             f"{self._root}/manifests/{name}",
@@ -77,16 +82,18 @@ class Client:
         return Manifest.parse(raw, where)
 
     def required_manifest(self, digest: str) -> Manifest:
-        """One that another document names, so that it must be there."""
+        """Returns a manifest that another document names. Raises Corrupt if it is absent."""
         if found := self.manifest(digest):
             return found
         raise Corrupt(f"{self.repository} has lost the manifest {digest}")
 
     def resolve(self, tag: str) -> str | None:
+        """Returns the digest that a tag points to, or None if there is no such tag."""
         found = self.manifest(tag)
         return found.digest if found else None
 
     def put_manifest(self, manifest: Manifest, tag: str | None = None) -> None:
+        """Stores a manifest, under `tag` if one is given. Raises Corrupt if the registry changes its digest."""
         response, _ = self._http.request(
             "PUT",
             f"{self._root}/manifests/{tag or manifest.digest}",
@@ -99,6 +106,7 @@ class Client:
             raise Corrupt(f"{self.repository} rewrote the manifest {manifest.digest} as {stored}")
 
     def tags(self) -> list[str]:
+        """Returns all tags. A repository that does not exist has none."""
         try:
             pages = self._pages(f"{self._root}/tags/list", {})
             return [tag for page in pages for tag in msgspec.json.decode(page, type=_Tags).tags or ()]
@@ -106,7 +114,7 @@ class Client:
             raise Corrupt(f"{self.repository} did not answer with a list of tags") from error
 
     def referrers(self, digest: str) -> list[Descriptor] | None:
-        """None where the registry has no referrers API."""
+        """Returns the manifests whose subject is `digest`, or None where the registry has no referrers API."""
         pages = self._pages(f"{self._root}/referrers/{digest}", {"Accept": OCI_INDEX})
         where = f"the list of referrers of {self.repository}@{digest}"
         return [child for page in pages for child in Manifest.parse(page, where).children] if pages else None
@@ -130,13 +138,14 @@ class Client:
         raise Corrupt(f"the pages of {self.repository.host}{first} do not end")
 
     def has_blob(self, digest: str) -> bool:
+        """Returns whether the repository holds this blob."""
         response, _ = self._http.request(
             "HEAD", f"{self._root}/blobs/{digest}", self._read, expect=(200, 404)
         )
         return response.status_code == 200
 
     def document(self, blob: Descriptor) -> bytes:
-        """A blob that is small enough to hold: a config or a record, never a layer."""
+        """Returns a blob that is small enough to hold: a config or a record, never a layer."""
         if blob.digest in self._documents:
             return self._documents[blob.digest]
         response, data = self._http.request(
@@ -150,6 +159,7 @@ class Client:
         return data
 
     def stream(self, blob: Descriptor) -> Iterator[bytes]:
+        """Yields a blob in pieces. Raises Corrupt in place of the last piece if it does not have its digest."""
         response, _ = self._http.request(
             "GET", f"{self._root}/blobs/{blob.digest}", self._read, expect=(200,), limit=None
         )

@@ -31,7 +31,10 @@ def copy(
     tag: str | None = None,
     progress: Callable[[int], None] = lambda _: None,
 ) -> None:
-    """Layers pass through memory a piece at a time, and only where the registry cannot mount them."""
+    """Copies a manifest and all that it names, and sets `tag` last.
+
+    Layers pass through memory a piece at a time, and only where the registry cannot mount them.
+    """
     mount_from = source.repository if source.repository.host == destination.repository.host else None
     moved = 0
 

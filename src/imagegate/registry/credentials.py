@@ -26,6 +26,8 @@ _TOKEN_USER = "<token>"
 
 @dataclass(frozen=True)
 class Credentials:
+    """A login for one registry."""
+
     username: str = ""
     password: str = field(default="", repr=False)
     # An OAuth2 refresh token, in place of the other two.
@@ -33,6 +35,7 @@ class Credentials:
 
     @property
     def basic(self) -> str:
+        """Returns the value of an `Authorization` header for Basic authentication."""
         return "Basic " + base64.b64encode(f"{self.username}:{self.password}".encode()).decode()
 
 
@@ -55,7 +58,10 @@ class _HelperAnswer(msgspec.Struct, rename="pascal"):
 
 
 def find(host: str) -> Credentials | None:
-    """Only this host's helper runs. If it is broken, that is a warning: the registry may need no login."""
+    """Returns the login for a registry, or None.
+
+    Only this host's helper runs. If it is broken, that is a warning: the registry may need no login.
+    """
     path = docker_folder() / "config.json"
     config = _read_config(path)
     key = _HUB_KEY if host == DOCKER_HUB else host
@@ -68,7 +74,7 @@ def find(host: str) -> Credentials | None:
 
 
 def engine_auth(host: str) -> dict[str, str] | None:
-    """The same credentials, as the engine's API takes them for a pull or a push."""
+    """Returns the login for a registry as the engine's API takes it for a pull or a push, or None."""
     if (found := find(host)) is None:
         return None
     server = {"serveraddress": _HUB_KEY if host == DOCKER_HUB else host}

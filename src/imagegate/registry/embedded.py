@@ -16,28 +16,36 @@ _MARK_HEADER = "X-Imagegate-Registry"
 
 
 def folder() -> Path:
+    """Returns the folder of the registry's data, port and log."""
     return storage.state_dir() / "registry"
 
 
 def mark() -> str:
+    """Returns the header value by which this state folder's registry is recognised."""
     return sha256(bytes(folder()))[:16]
 
 
 def daemon() -> Daemon:
+    """Returns the handle of the registry's process, whether or not it runs."""
     return Daemon("embedded registry", folder())
 
 
 def was_ever_started() -> bool:
+    """Returns whether the registry has run before, and so may hold images."""
     return (folder() / "port").exists()
 
 
 def running_host() -> str | None:
+    """Returns the registry's host and port if it answers, and else None."""
     port = _kept_port()
     return f"127.0.0.1:{port}" if port and answers(port) else None
 
 
 def start(launch: Callable[[int], None] | None = None) -> str:
-    """Its host and port, once it answers. `launch(port)` starts it in another way than Debian's program."""
+    """Returns the registry's host and port, once it answers.
+
+    `launch(port)` starts it in another way than Debian's program.
+    """
     if host := running_host():
         return host
     with daemon().locked():
@@ -55,12 +63,12 @@ def start(launch: Callable[[int], None] | None = None) -> str:
 
 
 def stop() -> bool:
-    """Whether there was anything to stop. Its images stay."""
+    """Stops the registry, and returns whether it was running. Its images stay."""
     return daemon().stop()
 
 
 def settings(address: str, data: str) -> dict[str, str]:
-    """The registry's configuration, as the variables that override its file. Each is read as YAML."""
+    """Returns the registry's configuration, as the variables that override its file. Each is read as YAML."""
     return {
         "REGISTRY_HTTP_ADDR": address,
         "REGISTRY_HTTP_HEADERS": f"{{{_MARK_HEADER}: ['{mark()}']}}",
@@ -73,6 +81,7 @@ def settings(address: str, data: str) -> dict[str, str]:
 
 
 def answers(port: int) -> bool:
+    """Returns whether this registry, and no other server, listens on the port."""
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=5)
     try:
         connection.request("GET", "/v2/")

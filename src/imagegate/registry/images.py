@@ -11,6 +11,8 @@ _MOST_PLATFORMS = 64
 
 
 class ImageConfig(msgspec.Struct, frozen=True, rename="pascal"):
+    """The `config` object of an OCI image configuration."""
+
     env: tuple[str, ...] | None = None
     labels: dict[str, str] | None = None
     user: str | None = None
@@ -26,6 +28,8 @@ class _ConfigBlob(msgspec.Struct):
 
 @dataclass(frozen=True)
 class PlatformImage:
+    """The image for one platform: its manifest and its configuration."""
+
     manifest: Manifest
     config_digest: str
     architecture: str
@@ -33,16 +37,17 @@ class PlatformImage:
 
     @property
     def platform(self) -> str:
+        """Returns the platform as Docker spells it, such as `linux/amd64`."""
         return f"linux/{self.architecture}"
 
     @property
     def size(self) -> int:
-        """Of the layers, as the registry holds them."""
+        """Returns the compressed size of the layers, which is what a pull downloads."""
         return sum(layer.size for layer in self.manifest.layers)
 
 
 def platform_images(client: Client, manifest: Manifest, depth: int = 0) -> list[PlatformImage]:
-    """The one image of a manifest, or those of an index, less the attestations that BuildKit puts there."""
+    """Returns the one image of a manifest, or those of an index, less the attestations that BuildKit puts there."""
     where = f"{client.repository}@{manifest.digest}"
     if blob := manifest.content.config:
         try:

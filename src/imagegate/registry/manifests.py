@@ -27,10 +27,13 @@ class Corrupt(Unavailable):
 
 
 def digest_of(data: bytes) -> str:
+    """Returns the OCI digest of the bytes: `sha256:` and their hash."""
     return f"sha256:{sha256(data)}"
 
 
 class Descriptor(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+    """An OCI content descriptor, which points to a blob or a manifest."""
+
     media_type: str
     digest: str
     size: int
@@ -45,13 +48,17 @@ class Descriptor(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit
 
     @classmethod
     def of(cls, media_type: str, data: bytes) -> "Descriptor":
+        """Returns the descriptor of these bytes."""
         return cls(media_type=media_type, digest=digest_of(data), size=len(data))
 
     def annotation(self, name: str) -> str:
+        """Returns the value of an annotation, or "" if it is not set."""
         return (self.annotations or {}).get(name, "")
 
 
 class ManifestContent(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+    """The fields of an image manifest or an index."""
+
     schema_version: int
     media_type: str | None = None
     artifact_type: str | None = None
@@ -64,6 +71,8 @@ class ManifestContent(msgspec.Struct, frozen=True, kw_only=True, rename="camel",
 
 @dataclass(frozen=True)
 class Manifest:
+    """An image manifest or an index, with the exact bytes that give its digest."""
+
     raw: bytes
     digest: str
     media_type: str
@@ -71,6 +80,7 @@ class Manifest:
 
     @classmethod
     def parse(cls, raw: bytes, where: str) -> "Manifest":
+        """Returns the manifest that `raw` holds. Raises Corrupt, naming `where`, for anything else."""
         try:
             content = msgspec.json.decode(raw, type=ManifestContent)
         except (ValueError, RecursionError, msgspec.DecodeError, BadInput) as error:
@@ -85,31 +95,37 @@ class Manifest:
 
     @classmethod
     def of(cls, content: ManifestContent) -> "Manifest":
+        """Returns a new manifest with this content."""
         return cls.parse(msgspec.json.encode(content), "a new manifest")
 
     @classmethod
     def index_of(cls, children: Iterable[Descriptor]) -> "Manifest":
+        """Returns a new OCI index of these manifests."""
         return cls.of(ManifestContent(schema_version=2, media_type=OCI_INDEX, manifests=tuple(children)))
 
     @property
     def children(self) -> tuple[Descriptor, ...]:
+        """Returns the manifests that an index lists. An image has none."""
         return self.content.manifests or ()
 
     @property
     def layers(self) -> tuple[Descriptor, ...]:
+        """Returns an image's layers, bottom first. An index has none."""
         return self.content.layers or ()
 
     @property
     def blobs(self) -> tuple[Descriptor, ...]:
+        """Returns an image's config and layers. An index has none."""
         return (self.content.config, *self.layers) if self.content.config else ()
 
     @property
     def descriptor(self) -> Descriptor:
+        """Returns the descriptor that points to this manifest."""
         return Descriptor(media_type=self.media_type, digest=self.digest, size=len(self.raw))
 
     @property
     def as_referrer(self) -> Descriptor:
-        """As the index of its subject's referrers lists it."""
+        """Returns the descriptor by which the index of its subject's referrers lists it."""
         config = self.content.config
         kind = self.content.artifact_type or (config.media_type if config else None)
         return msgspec.structs.replace(

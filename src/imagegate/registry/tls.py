@@ -15,11 +15,12 @@ INSECURE_VARIABLE = "IMAGEGATE_INSECURE_REGISTRIES"
 
 
 def allows_plain_http(host: str) -> bool:
+    """Returns whether the host is on loopback, or is named in IMAGEGATE_INSECURE_REGISTRIES."""
     return is_loopback(host) or host in os.environ.get(INSECURE_VARIABLE, "").replace(",", " ").split()
 
 
 def certificate_folders(host: str) -> list[Path]:
-    """Where Docker, Docker Desktop and Podman keep a registry's authority and client certificate."""
+    """Returns where Docker, Docker Desktop and Podman keep a registry's authority and client certificate."""
     config = Path.home() / ".config"
     roots = (docker_folder(), config / "docker", config / "containers", "/etc/docker", "/etc/containers")
     return [Path(root, "certs.d", host) for root in roots]
@@ -34,6 +35,7 @@ class Adapter(requests.adapters.HTTPAdapter):
         self._context: ssl.SSLContext | None = None
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
+        """Returns requests' settings for a connection pool, with this registry's TLS context."""
         host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
         self._context = self._context or _context(self._host)
         return host, {**pool, "ssl_context": self._context}

@@ -66,6 +66,7 @@ retried = tenacity.retry(
 
 
 def chunks(response: requests.Response) -> Iterator[bytes]:
+    """Yields a response's body in pieces, and closes it. Raises Broken if it breaks off."""
     try:
         with response:
             yield from response.iter_content(1 << 18)
@@ -74,7 +75,7 @@ def chunks(response: requests.Response) -> Iterator[bytes]:
 
 
 class Transport:
-    """Safe to use from several threads."""
+    """Sends requests to one registry, and logs in when it is asked to. It is safe to use from several threads."""
 
     def __init__(self, host: str) -> None:
         self.host = host

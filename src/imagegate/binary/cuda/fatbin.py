@@ -34,6 +34,8 @@ class DamagedError(Exception):
 
 @dataclass(frozen=True)
 class FatbinEntry:
+    """The code for one architecture, which lies from `start` to `end` in the file."""
+
     kind: int
     arch: str
     # What the compiler called the source, where it said.
@@ -45,15 +47,16 @@ class FatbinEntry:
 
     @property
     def is_ptx(self) -> bool:
+        """Returns whether it holds PTX."""
         return self.kind == _PTX
 
     @property
     def is_machine_code(self) -> bool:
-        """A cubin, or whatever another vendor stores."""
+        """Returns whether it holds a cubin, or whatever another vendor stores."""
         return self.kind not in (_PTX, _LINK_TIME_IR)
 
     def pieces(self, data: Buffer) -> Iterator[bytes]:
-        """The payload, unpacked bit by bit where its packing allows."""
+        """Yields the payload, unpacked bit by bit where its packing allows. Raises DamagedError."""
         if self.unpacked_size > LARGEST_ENTRY:
             raise DamagedError(
                 f"the entry at byte {self.start} unpacks to {self.unpacked_size:,} bytes, "
@@ -100,7 +103,7 @@ class Fatbin:
 
 
 def read_fatbin(data: Buffer, start: int) -> Fatbin:
-    """The fatbin whose signature stands at `start`. Payloads are not looked at."""
+    """Returns the fatbin whose signature stands at `start`, without looking at its payloads."""
     position = start + _HEADER.size
     if position > len(data) or (end := position + _HEADER.unpack_from(data, start)[1]) > len(data):
         raise DamagedError(f"the fatbin at byte {start} runs past the end of the file")

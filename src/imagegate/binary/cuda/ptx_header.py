@@ -22,6 +22,7 @@ _WRITTEN = {b'"': rb"\"", b"\\": rb"\\", b"?": rb"\?", b"\n": rb"\n", b"\t": rb"
 
 
 def write_header(strings: Mapping[str, bytes]) -> bytes:
+    """Returns a C header that defines each string under its name."""
     parts = [b"// Written by `imagegate build-kernels`. Do not edit.\n#pragma once\n"]
     for name, text in strings.items():
         literals = [b'"%s"' % _SPECIAL.sub(_escaped, line) for line in text.splitlines(keepends=True)]
@@ -30,7 +31,7 @@ def write_header(strings: Mapping[str, bytes]) -> bytes:
 
 
 def read_header(text: bytes) -> Iterator[tuple[str, bytes]]:
-    """The name and value of each string constant."""
+    """Yields the name and value of each string constant. Raises DamagedError for PTX that is cut short."""
     text = text.replace(b"\r\n", b"\n")
     position = 0
     while found := _DECLARATION.search(text, position):

@@ -47,12 +47,13 @@ class Code:
     pieces: Callable[[], Iterator[bytes]]
 
     def read(self) -> bytes:
+        """Returns all of the code, unpacked."""
         return b"".join(self.pieces())
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[Buffer]:
-    """The file's bytes, not read until they are used. Damage found in the block is blamed on it."""
+    """Yields the file's bytes, not read until they are used. Damage found in the block is reported as this file's."""
     with path.open("rb") as file, damage_reported(str(path)):
         status = fstat(file.fileno())
         if stat.S_ISREG(status.st_mode) and status.st_size:
@@ -68,6 +69,7 @@ def opened(path: Path) -> Iterator[Buffer]:
 
 @contextmanager
 def damage_reported(name: str) -> Iterator[None]:
+    """Turns a DamagedError in the block into BadInput that names the file."""
     try:
         yield
     except DamagedError as error:
@@ -75,7 +77,7 @@ def damage_reported(name: str) -> Iterator[None]:
 
 
 def scan(data: Buffer, header_prefix: str = "") -> list[Code]:
-    """All device code, in the file's order."""
+    """Returns all device code, in the file's order. Raises DamagedError."""
     is_text = not data[: len(fatbin.SIGNATURE)].startswith(fatbin.SIGNATURE[:4]) and _find(data, b"\0") < 0
     codes, total = [], 0
     for code in _in_text(data, header_prefix) if is_text else _in_binary(data):

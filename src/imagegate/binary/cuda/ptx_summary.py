@@ -20,6 +20,8 @@ _NAME = re.compile(rb"\s+([\w$%]+)")
 
 
 class ModuleSummary(msgspec.Struct, frozen=True, kw_only=True):
+    """The size, hashes and contents of one module, as `ptx --json` prints them."""
+
     name: str
     arch: str
     kind: str
@@ -38,7 +40,11 @@ class ModuleSummary(msgspec.Struct, frozen=True, kw_only=True):
 def summarize_all(
     codes: Sequence[Code], counted: Sequence[str], with_sha256: bool = True
 ) -> list[ModuleSummary]:
-    """Hashing and unpacking release the GIL. The largest go first, so that the threads end together."""
+    """Returns a summary of each module, in order.
+
+    Hashing and unpacking release the GIL, so threads share the work. The largest go first, so that they end
+    together.
+    """
     order = sorted(range(len(codes)), key=lambda index: -codes[index].size)
     threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
     try:
@@ -49,6 +55,7 @@ def summarize_all(
 
 
 def summarize(code: Code, counted: Sequence[str] = (), with_sha256: bool = True) -> ModuleSummary:
+    """Returns a module's summary, with how often each token of `counted` stands in it."""
     md5, sha256 = hashlib.md5(usedforsecurity=False), hashlib.sha256()
     size = lines = 0
 
@@ -91,7 +98,7 @@ def summarize(code: Code, counted: Sequence[str] = (), with_sha256: bool = True)
 
 
 def is_named(summary: ModuleSummary, selector: str) -> bool:
-    """By its name, an entry's name or the start of its md5, each with an optional `@ARCH`."""
+    """Returns whether `selector` is its name, an entry's name or the start of its md5, with an optional `@ARCH`."""
     name, _, arch = selector.partition("@")
     by_md5 = len(name) >= _SHORTEST_MD5 and summary.md5.startswith(name)
     by_name = name.lower() in ("", summary.name.lower()) or name in summary.entries

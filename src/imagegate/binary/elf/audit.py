@@ -16,6 +16,8 @@ from imagegate.binary.elf.tree import FileTree
 
 @dataclass(frozen=True)
 class LibraryFile:
+    """A library to audit, and what is known of how it is used."""
+
     path: str
     # The module that it is declared to be. Otherwise its name and symbols decide.
     module: str | None = None
@@ -62,7 +64,7 @@ def audit(
     process: Process | None = None,
     torch_abi: Abi | None = None,
 ) -> list[Library]:
-    """One verdict for each candidate, in order. Dependencies are resolved only in a `process`."""
+    """Returns one verdict for each candidate, in order. Dependencies are resolved only in a `process`."""
     files = [_examine(tree, machine, candidate) for candidate in candidates]
     if process:
         _resolve([file for file in files if file.elf], process)

@@ -17,12 +17,15 @@ _TOKEN = re.compile(r"[ST][0-9A-Z]*_|A\d+_|L[a-z]n?\d+E|[CD]\d|S[a-z]|(?P<length
 
 @dataclass(frozen=True)
 class Abi:
+    """One of libstdc++'s two ABIs."""
+
     cxx11: bool
     # A symbol that shows it.
     witness: str
 
     @property
     def flag(self) -> str:
+        """Returns the compiler flag that selects this ABI."""
         return f"-D_GLIBCXX_USE_CXX11_ABI={self.cxx11:d}"
 
     def __str__(self) -> str:
@@ -30,7 +33,7 @@ class Abi:
 
 
 def abi_of(library: Elf) -> Abi | None:
-    """None where it has no C++ strings at its borders, or has both kinds, as libstdc++ itself has."""
+    """Returns a library's ABI, or None if its symbols show no C++ strings, or both kinds, as libstdc++'s do."""
     imports = [symbol.name for symbol in library.imports]
     # What it asks of torch says most. Its exports say least, since they may be a static libstdc++'s.
     for names in (filter(_TORCH_SYMBOL.match, imports), imports, library.exports):
@@ -40,11 +43,13 @@ def abi_of(library: Elf) -> Abi | None:
 
 
 def abi_of_torch(c10: Elf) -> Abi | None:
+    """Returns torch's ABI, as the exports of its libc10.so show it, or None."""
     found = _witnesses(filter(_TORCH_SYMBOL.match, c10.exports))
     return found[0] if len(found) == 1 else abi_of(c10)
 
 
 def uses_torch(library: Elf) -> bool:
+    """Returns whether a library links to torch, or imports any of its symbols."""
     return any(map(_TORCH_LIBRARY.match, library.needed)) or any(
         _TORCH_SYMBOL.match(symbol.name) for symbol in library.imports
     )

@@ -23,7 +23,7 @@ for name in sys.stdin.buffer.read().split():
 
 
 def demangle(names: Iterable[str]) -> dict[str, str]:
-    """Each name to its readable form, or to itself if it has none."""
+    """Returns the readable form of each name, which is the name itself if it has none."""
     readable = {name: name for name in names}
     mangled = [name for name in readable if name.startswith("_Z") and name.isprintable() and " " not in name]
     if not mangled:

@@ -53,18 +53,24 @@ class _Tag(IntEnum):
 
 
 class ImportedSymbol(NamedTuple):
+    """A symbol's name and version."""
+
     name: str
     # Empty where any version will do.
     version: str
 
 
 class VersionNeed(NamedTuple):
+    """A symbol version that a library must define, such as GLIBC_2.34."""
+
     library: str
     version: str
     weak: bool
 
 
 class Elf(msgspec.Struct, frozen=True, kw_only=True):
+    """What an ELF file needs from other libraries, and what it offers them."""
+
     machine: Machine
     # False for a program, even a position-independent one: dlopen refuses those.
     shared: bool
@@ -85,6 +91,7 @@ class Elf(msgspec.Struct, frozen=True, kw_only=True):
     older_exports: frozenset[ImportedSymbol] = frozenset()
 
     def provides(self, symbol: ImportedSymbol) -> bool:
+        """Returns whether the loader could bind the symbol to this file."""
         version = self.exports.get(symbol.name)
         if version is not None and (not version or not symbol.version or version == symbol.version):
             return True
@@ -92,6 +99,7 @@ class Elf(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def read(path: Path) -> Elf:
+    """Returns the dynamic tables of the file at `path`. Raises ElfError."""
     try:
         with path.open("rb") as file:
             return _read(file)
@@ -100,6 +108,7 @@ def read(path: Path) -> Elf:
 
 
 def parse(data: bytes) -> Elf:
+    """Returns the dynamic tables of an ELF file in memory. Raises ElfError."""
     return _read(io.BytesIO(data))
 
 

@@ -11,12 +11,12 @@ _SYMBOLS_SHOWN = 5
 
 
 def shown_symbols(faults: Sequence[Fault]) -> list[str]:
-    """The names that `explain` needs demangled."""
+    """Returns the names that `explain` needs demangled."""
     return [fault.symbol.name for fault in _own_symbols(faults)[:_SYMBOLS_SHOWN]]
 
 
 def explain(faults: Sequence[Fault], subject: str, readable: Mapping[str, str]) -> list[str]:
-    """Sentences that start with the name of `subject`, a real path, left out."""
+    """Returns the faults as sentences whose subject, the library at the real path `subject`, is left out."""
 
     def through(library: Loaded | None) -> str:
         if library is None or library.real == subject:
@@ -43,6 +43,7 @@ def explain(faults: Sequence[Fault], subject: str, readable: Mapping[str, str]) 
 
 
 def not_found(fault: NotFound) -> str:
+    """Returns a clause that says where the library was looked for, and what is there in its place."""
     places = ", ".join([*fault.searched, "the loader's cache or its default folders"])
     where = "which does not exist" if "/" in fault.name else f"which is not in {places}"
     return f"{where}; there is {', '.join(fault.instead)}" if fault.instead else where

@@ -11,6 +11,8 @@ from imagegate.binary.elf.dynamic import Elf
 
 @dataclass(frozen=True)
 class Export:
+    """A symbol that a library exports."""
+
     path: str
     # Demangled.
     name: str
@@ -18,6 +20,7 @@ class Export:
 
 
 def exports_of(libraries: Mapping[str, Elf]) -> list[Export]:
+    """Returns the exports of each library, sorted by their demangled names."""
     readable = demangle(name for library in libraries.values() for name in library.exports)
     return [
         Export(path, readable[name], name)
@@ -27,7 +30,7 @@ def exports_of(libraries: Mapping[str, Elf]) -> list[Export]:
 
 
 def matching(exports: list[Export], pattern: str) -> list[Export]:
-    """Those that hold `pattern`: as plain text, as a regular expression, or else as a shell pattern."""
+    """Returns the exports that hold `pattern`: as plain text, as a regular expression, or else as a shell pattern."""
     try:
         search = re.compile(pattern).search
     except re.error:

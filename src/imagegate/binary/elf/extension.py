@@ -14,15 +14,17 @@ _INIT_SYMBOL = re.compile(r"PyInitU?_")
 
 
 def is_library_name(path: str) -> bool:
+    """Returns whether the name ends in `.so`, with or without version numbers."""
     return bool(_LIBRARY_NAME.fullmatch(posixpath.basename(path)))
 
 
 def is_interpreter_symbol(name: str) -> bool:
+    """Returns whether the symbol is part of Python's C API."""
     return bool(_PYTHON_SYMBOL.match(name)) and not _INIT_SYMBOL.match(name)
 
 
 def module_of(path: str, library: Elf | None, any_name: bool = False) -> str | None:
-    """The module that a file nobody declared is meant to be. None for a plain library or torch operators.
+    """Returns the module that an undeclared file is meant to be, or None for a plain library or torch operators.
 
     With `any_name`, a plain library needs neither `lib` before its name nor a soname to be taken for one.
     """
@@ -46,6 +48,7 @@ def module_of(path: str, library: Elf | None, any_name: bool = False) -> str | N
 
 
 def init_symbol(module: str) -> str:
+    """Returns the function that Python calls to import this extension module."""
     name = module.rpartition(".")[2]
     if name.isascii():
         return f"PyInit_{name}"
@@ -54,6 +57,7 @@ def init_symbol(module: str) -> str:
 
 
 def init_problem(module: str, library: Elf) -> str | None:
+    """Returns why Python would find no init function for `module` in the library, or None if it would."""
     symbol = init_symbol(module)
     if symbol in library.exports:
         return None
@@ -65,7 +69,7 @@ def init_problem(module: str, library: Elf) -> str | None:
 
 
 def shadowing(paths: Iterable[str]) -> dict[str, str]:
-    """Each file that loses the import to another beside it, to the file that wins.
+    """Returns each file that loses the import to another beside it, with the file that wins.
 
     Python tries `NAME.cpython-*.so`, then `NAME.abi3.so`, then `NAME.so`. Builds for several Pythons may
     stand side by side.

@@ -25,6 +25,8 @@ _INTERPRETER_NEEDS = ("libc.so.6", "libm.so.6")
 
 @dataclass(frozen=True)
 class Folder:
+    """A folder of libraries, and the system that they are meant to load in."""
+
     tree: HostTree
     # A real path of the tree.
     root: str
@@ -42,7 +44,7 @@ class Folder:
         machine: str = "",
         sysroot: str = "",
     ) -> "Folder":
-        """From the flags of `libs`."""
+        """Returns the folder that the flags of `libs` describe. Raises BadInput for a wrong flag."""
         tree = HostTree(Path(sysroot or "/").resolve())
 
         def existing(flag: str, path: str) -> str:
@@ -64,7 +66,7 @@ class Folder:
         return cls(tree, existing("root", root), expected, folders if folders or sysroot else None, brought)
 
     def names(self) -> list[str]:
-        """The libraries below the root, by their paths from it."""
+        """Returns the libraries below the root, by their paths from it."""
 
         def unreadable(error: OSError) -> None:
             raise error
@@ -78,6 +80,7 @@ class Folder:
         )
 
     def readable(self) -> dict[str, Elf]:
+        """Returns the libraries that are whole ELF files, by their paths from the root."""
         libraries = {}
         for name in self.names():
             try:
@@ -88,7 +91,7 @@ class Folder:
         return libraries
 
     def judge(self, manifest: Path | None) -> list[Library]:
-        """A verdict on each library, and on each other file that the manifest is wrong about."""
+        """Returns a verdict on each library, and on each other file that the manifest is wrong about."""
         names = self.names()
         paths = [self._path(name) for name in names]
         folders = [*(self.search_path or ()), *dict.fromkeys(map(posixpath.dirname, paths))]

@@ -18,13 +18,15 @@ class ElfError(Exception):
 
 
 class Machine(NamedTuple):
+    """The processor that an ELF file is for: its `e_machine`, word size and byte order."""
+
     number: int
     bits: int = 64
     little_endian: bool = True
 
     @classmethod
     def named(cls, name: str) -> "Machine | None":
-        """By the kernel's name for it, or by Docker's."""
+        """Returns the machine that the kernel or Docker calls `name`, or None."""
         return MACHINES.get(_OTHER_NAMES.get(name.lower(), name.lower()))
 
     def __str__(self) -> str:
@@ -59,7 +61,7 @@ class _Segment(NamedTuple):
 
 
 class Layout:
-    """Every read is checked against the file's size, so a damaged field is an `ElfError`."""
+    """The segments of an ELF file. Every read is checked against the file's size, so a damaged field is an ElfError."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -98,15 +100,18 @@ class Layout:
                 self.dynamic = list(takewhile(lambda entry: entry[0], entries))
 
     def at(self, address: int, size: int) -> bytes:
+        """Returns `size` bytes at a virtual address."""
         for segment in self._loaded:
             if segment.address <= address and address + size <= segment.address + segment.size:
                 return self._bytes(segment.offset + address - segment.address, size)
         raise ElfError("is damaged: one of its dynamic tables lies outside the file")
 
     def unpack(self, fields: str, address: int) -> tuple[int, ...]:
+        """Returns the record at a virtual address. `fields` is a format of `struct`, without the byte order."""
         return next(self.records(fields, address, 1))
 
     def records(self, fields: str, address: int, count: int) -> Iterator[tuple[int, ...]]:
+        """Returns `count` records that follow one another from a virtual address."""
         record = struct.Struct(self._order + fields)
         return record.iter_unpack(self.at(address, record.size * count))
 

@@ -20,6 +20,8 @@ MOST_LIBRARIES = 2000
 
 @dataclass(frozen=True)
 class NotFound:
+    """A needed library is in none of the places where the loader looks."""
+
     needed_by: Loaded | None
     name: str
     searched: Sequence[str]
@@ -29,6 +31,8 @@ class NotFound:
 
 @dataclass(frozen=True)
 class Unloadable:
+    """A needed library is there, and the loader would refuse it."""
+
     needed_by: Loaded | None
     path: str
     reason: str
@@ -36,6 +40,8 @@ class Unloadable:
 
 @dataclass(frozen=True)
 class MissingVersion:
+    """A library lacks a symbol version that another needs of it."""
+
     needed_by: Loaded
     version: str
     library: Loaded
@@ -43,6 +49,8 @@ class MissingVersion:
 
 @dataclass(frozen=True)
 class Undefined:
+    """No library in scope defines a symbol."""
+
     needed_by: Loaded
     symbol: ImportedSymbol
 
@@ -52,6 +60,8 @@ Fault = NotFound | Unloadable | MissingVersion | Undefined
 
 @dataclass(frozen=True)
 class Opened:
+    """The result of starting a program, or of opening a library."""
+
     # The process afterwards.
     process: "Process"
     # The library, then all that it needs.
@@ -83,7 +93,7 @@ class Process:
     ever_loaded: dict[str, Loaded] = field(default_factory=dict, compare=False)
 
     def start(self, program: str, preload: Sequence[str] = ()) -> Opened:
-        """Run `program`, which is a real path. Raises `ElfError` if it is no ELF file."""
+        """Returns what running `program`, a real path, would load. Raises ElfError if it is no ELF file."""
         main = Loaded(program, program, self.search.tree.elf(program))
         load = _Load(replace(self, program=main))
         # The loader is in the process from the start, and libc asks for it by its soname.
@@ -92,7 +102,7 @@ class Process:
         return load.finish([main, *filter(None, [load.find(name, main) for name in preload])], globally=True)
 
     def open(self, name: str, *, globally: bool = False) -> Opened:
-        """dlopen(name, RTLD_NOW), with RTLD_GLOBAL or RTLD_LOCAL."""
+        """Returns what dlopen(name, RTLD_NOW) would load, with RTLD_GLOBAL or RTLD_LOCAL."""
         load = _Load(self)
         return load.finish(list(filter(None, [load.find(name, self.program)])), globally)
 

@@ -27,6 +27,7 @@ class Loaded:
     parent: "Loaded | None" = None
 
     def lineage(self) -> Iterator["Loaded"]:
+        """Yields this object, then the one that asked for it, and so on."""
         current: Loaded | None = self
         while current:
             yield current
@@ -35,6 +36,8 @@ class Loaded:
 
 @dataclass(frozen=True)
 class Search:
+    """The files and the environment in which the loader looks for libraries."""
+
     tree: FileTree
     machine: Machine
     # The value of LD_LIBRARY_PATH.
@@ -42,7 +45,7 @@ class Search:
     working_directory: str = "/"
 
     def candidates(self, name: str, requester: Loaded | None, program: Loaded | None) -> Iterator[str]:
-        """The paths that the loader tries for `name`. Lazy, so that the cache is read only if need be."""
+        """Yields the paths that the loader tries for `name`, in order. The cache is read only if need be."""
         if "/" in name:
             yield self._expand(name, requester)
             return
@@ -56,7 +59,7 @@ class Search:
             yield from (f"{folder}/{name}" for folder in self._default_folders)
 
     def own_folders(self, requester: Loaded | None, program: Loaded | None) -> Sequence[str]:
-        """The folders that come before the cache: RPATH, LD_LIBRARY_PATH and RUNPATH."""
+        """Returns the folders that come before the cache: RPATH, LD_LIBRARY_PATH and RUNPATH."""
         lists: list[tuple[str | None, Loaded | None]] = []
         # RPATH is inherited and RUNPATH is not. An object that has a RUNPATH uses no RPATH, and lends none.
         if requester and requester.elf.runpath is None:
@@ -70,6 +73,7 @@ class Search:
 
     @cached_property
     def cache(self) -> dict[str, list[str]]:
+        """Returns the paths that /etc/ld.so.cache lists for each library name."""
         real = self.tree.real_file(loader_cache.PATH)
         return loader_cache.parse(self.tree.read(real), self.machine.little_endian) if real else {}
 

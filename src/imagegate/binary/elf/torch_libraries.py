@@ -14,11 +14,12 @@ CORE = "libc10.so"
 
 
 def find(tree: FileTree, folders: Iterable[str]) -> str | None:
-    """The first of `folders` that is torch's `lib`."""
+    """Returns the first of `folders` that is torch's `lib`, or None."""
     return next((folder for folder in folders if tree.real_file(f"{folder}/{CORE}")), None)
 
 
 def abi(tree: FileTree, folder: str) -> Abi | None:
+    """Returns the C++ ABI of the torch whose libraries are in `folder`, or None if it cannot be told."""
     real = tree.real_file(f"{folder}/{CORE}")
     try:
         return cxx_abi.abi_of_torch(tree.elf(real)) if real else None

@@ -12,7 +12,7 @@ _LONGEST_PATH = 4096
 
 
 def parse(data: bytes, little_endian: bool = True) -> dict[str, list[str]]:
-    """Each library name's paths, in the loader's order. A damaged cache is empty, as it is to the loader."""
+    """Returns each library name's paths, in the loader's order. A damaged cache is empty, as it is to the loader."""
     order = "<" if little_endian else ">"
     paths: dict[str, list[str]] = {}
     try:

@@ -25,6 +25,8 @@ _ESCAPES = {"n": "\n", "r": "\r", "\\": "\\"}
 
 @dataclass(frozen=True)
 class Difference:
+    """One way in which a folder and its checksum file disagree."""
+
     # The file that it is about; None for a fault of the manifest itself.
     file: str | None
     message: str
@@ -35,13 +37,15 @@ class Difference:
 
 @dataclass(frozen=True)
 class ChecksumFile:
+    """The hashes that a `SHA256SUMS` lists, and what is wrong with its other lines."""
+
     name: str
     # A normalised path below the manifest's folder, to its lower-case SHA-256.
     hashes: Mapping[str, str]
     faults: tuple[str, ...] = ()
 
     def compare(self, actual: Mapping[str, str]) -> list[Difference]:
-        """The manifest's own faults, then each file that is changed, absent or unlisted in `actual`.
+        """Returns the manifest's own faults, then each file that is changed, absent or unlisted in `actual`.
 
         A desktop's litter does not count, whether it is listed or not.
         """
@@ -64,6 +68,7 @@ class ChecksumFile:
 
 
 def parse(data: bytes, name: str = MANIFEST) -> ChecksumFile:
+    """Returns the hashes that `data` lists, with a fault for each line that cannot be read."""
     if len(data) > LARGEST_MANIFEST:
         return ChecksumFile(name, {}, (f"{name} is larger than the limit of {LARGEST_MANIFEST >> 20} MiB",))
     text = decode(data, "replace")
@@ -89,7 +94,7 @@ def parse(data: bytes, name: str = MANIFEST) -> ChecksumFile:
 
 
 def load(path: Path) -> ChecksumFile:
-    """The manifest at `path`. One that cannot be read lists nothing, and has that as its fault."""
+    """Returns the manifest at `path`. One that cannot be read lists nothing, and has that as its fault."""
     try:
         with path.open("rb") as file:
             return parse(file.read(LARGEST_MANIFEST + 1), path.name)

@@ -15,7 +15,7 @@ _CONFLICT = re.compile(r"^(<{7}|>{7})( |$)", re.MULTILINE)
 
 
 def shown(path: Path) -> str:
-    """A path as messages name it: from the working directory, where that is shorter."""
+    """Returns the path as messages name it: from the working directory, where that is shorter."""
     return min(os.path.relpath(path), str(path), key=len)
 
 

@@ -29,10 +29,12 @@ _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def load(path: Path, schema: type[T]) -> T:
+    """Returns the file as a value of `schema`. Raises BadInput with the line of the first mistake."""
     return convert(compose(path), schema)
 
 
 def compose(path: Path) -> yaml.Node:
+    """Returns the root node of the file's one document. An empty file gives an empty mapping."""
     text = read_text(path)
     try:
         _check_limits(path, text)
@@ -52,6 +54,7 @@ def compose(path: Path) -> yaml.Node:
 
 
 def dump(value: object) -> str:
+    """Returns a struct or a plain value as YAML, with its keys in their own order."""
     return yaml.safe_dump(msgspec.to_builtins(value), sort_keys=False, allow_unicode=True, width=200)
 
 

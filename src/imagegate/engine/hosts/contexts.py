@@ -13,6 +13,8 @@ from imagegate.host.storage import docker_folder
 
 @dataclass(frozen=True)
 class Endpoint:
+    """The address of a context's engine, and its TLS settings."""
+
     host: str
     tls: TLSConfig | None = None
     # What tells another program the same. Not DOCKER_CONTEXT: any DOCKER_HOST beats it, and few read it.
@@ -20,6 +22,7 @@ class Endpoint:
 
 
 def endpoint(name: str) -> Endpoint:
+    """Returns the endpoint of a Docker context. Raises BadInput if there is none of that name."""
     store, key = docker_folder() / "contexts", sha256(name.encode())
     try:
         described = json.loads((store / "meta" / key / "meta.json").read_bytes())["Endpoints"]["docker"]

@@ -29,15 +29,17 @@ def _run_folder() -> Path:
 
 
 def address() -> str:
+    """Returns the URL of the private engine's socket, whether or not it runs."""
     return f"unix://{_run_folder()}/docker.sock"
 
 
 def is_running() -> bool:
+    """Returns whether the private engine's process is alive."""
     return _daemon().pid() is not None
 
 
 def ensure_running() -> str:
-    """Start the engine unless it runs, and return its address."""
+    """Starts the private engine unless it runs, and returns its address."""
     daemon = _daemon()
     if daemon.pid() and _answers():
         return address()
@@ -78,6 +80,7 @@ def ensure_running() -> str:
 
 
 def stop() -> bool:
+    """Stops the private engine, and returns whether it was running. Its images stay."""
     return _daemon().stop()
 
 

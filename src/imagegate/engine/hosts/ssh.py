@@ -17,6 +17,8 @@ from imagegate.host import process
 
 
 class Tunnel:
+    """A local socket that carries each connection to a remote engine through `ssh`."""
+
     def __init__(self, url: str) -> None:
         parts = urlsplit(url)
         self._argv = [
@@ -37,10 +39,11 @@ class Tunnel:
 
     @property
     def address(self) -> str:
+        """Returns the URL of the local socket."""
         return f"unix://{self._folder}/socket"
 
     def complaints(self) -> list[str]:
-        """The last of what `ssh` and the far `docker` wrote to standard error."""
+        """Returns the last lines that `ssh` and the remote `docker` wrote to standard error."""
         log = self._folder / "log"
         return log.read_text(errors="replace").splitlines()[-5:] if log.exists() else []
 

@@ -11,6 +11,8 @@ LONGEST_RUN = 3600
 
 @dataclass(frozen=True)
 class ToolResult:
+    """The exit status, log and output files of one run of a compiler or a linker."""
+
     status: int
     log: str
     # By path under OUT.
@@ -19,6 +21,8 @@ class ToolResult:
 
 @dataclass(frozen=True)
 class Compiler:
+    """A compiler of the pinned version, and the way to run it."""
+
     program: str
     # Runs an argv in a new folder that holds just these files, and an empty OUT.
     run: Callable[[Sequence[str], Mapping[str, bytes]], ToolResult]

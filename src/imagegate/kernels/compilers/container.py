@@ -12,6 +12,7 @@ _FOLDER = "kernels"
 
 
 def container_compiler(name: str, toolchain: Toolchain, engine: Engine, image: Image) -> Compiler:
+    """Returns the toolchain's compiler in an image. Raises Unavailable if it is absent, or of another version."""
     remedy = f"Correct `compiler`, `version` or `runs_in` in kernels/toolchains/{name}.yaml."
 
     def run(argv: Sequence[str], inputs: Mapping[str, bytes]) -> ToolResult:

@@ -22,6 +22,7 @@ _PROBE = {"probe.cu": b"__global__ void probe() {}\n"}
 
 
 def host_compiler(name: str, toolchain: Toolchain) -> Compiler:
+    """Returns the installed compiler of the pinned version, or else that of its wheels. Raises Unavailable."""
     if toolchain.family == "nvcc" and not any(flag.startswith("-ccbin") for flag in toolchain.flags):
         _require_gcc(name)
     findings = []
@@ -54,6 +55,7 @@ def _require_gcc(name: str) -> None:
 
 
 def installed(compiler: str) -> Iterator[str]:
+    """Yields the paths of this program on PATH and in the CUDA toolkit's folder."""
     # NVIDIA's installers leave the toolkit off PATH.
     paths = [None, f"{os.environ.get('CUDA_HOME') or '/usr/local/cuda'}/bin"]
     yield from dict.fromkeys(filter(None, (shutil.which(compiler, path=path) for path in paths)))

@@ -22,7 +22,7 @@ _DEFINED = re.compile(r" (\w+)(@@?)GLIBC_([\d.]+)$", re.MULTILINE)
 def link(
     compiler: Compiler, objects: Mapping[str, bytes], flags: Sequence[str], glibc: str | None
 ) -> ToolResult:
-    """One library, as `library.so`, with the CUDA runtime inside it and hidden."""
+    """Links the objects into `library.so`, with the CUDA runtime inside it and hidden."""
     assert compiler.runtime
     inputs = {**objects, "libcudart_static.a": compiler.runtime.read_bytes()}
     if glibc and (renames := _renames(glibc)):
@@ -40,7 +40,7 @@ def link(
 
 
 def too_new(library: bytes, newest: Mapping[str, str]) -> Iterator[str]:
-    """The symbol versions that `library` needs beyond `newest`, such as GLIBC_2.38."""
+    """Yields the symbol versions that `library` needs beyond `newest`, such as GLIBC_2.38."""
     for need in dynamic.parse(library).versions_needed:
         family, _, number = need.version.partition("_")
         if family in newest and _numbers(number) > _numbers(newest[family]):

@@ -19,6 +19,8 @@ _LENGTHS = {letter: n for n, letter in enumerate(string.ascii_uppercase + string
 
 @dataclass(frozen=True)
 class BinaryPatch:
+    """The new content of a binary file, whole or as a delta from the old."""
+
     # Git's object IDs of the file before and after.
     old_id: str
     new_id: str

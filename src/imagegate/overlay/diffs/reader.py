@@ -55,6 +55,8 @@ _STRAY = "this line belongs to no hunk: a header or a line count is wrong"
 
 
 class Malformed(Exception):
+    """The text is no diff that can be applied, for the reason `problem` at `line`."""
+
     def __init__(self, line: int, problem: str) -> None:
         self.line, self.problem = line, problem
 

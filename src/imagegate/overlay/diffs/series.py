@@ -19,6 +19,8 @@ _ANOTHER_FILE = "the file is there, and is not what the diff starts from"
 
 @dataclass(frozen=True)
 class Series:
+    """The patches to one file, in the order in which they apply."""
+
     patches: tuple[FileDiff, ...] = ()
     # The file that it starts from, if that is renamed or copied to this one.
     origin: str | None = None
@@ -27,22 +29,22 @@ class Series:
 
     @property
     def is_whole(self) -> bool:
-        """Whether it sets all of the file, and not only some lines of what is there."""
+        """Returns whether it sets all of the file, and not only some lines of what is there."""
         return any(patch.is_whole for patch in self.patches)
 
     @property
     def creates(self) -> bool:
-        """Whether the file comes to be through one of the patches."""
+        """Returns whether one of the patches creates the file."""
         return bool(self.origin) or any(patch.old == NO_FILE for patch in self.patches)
 
     @property
     def executable(self) -> bool | None:
-        """What the last patch that names a mode says."""
+        """Returns whether the last patch that names a mode makes the file executable. None if none does."""
         return next((p.executable for p in reversed(self.patches) if p.executable is not None), None)
 
     @property
     def changes_mode(self) -> bool:
-        """Whether a patch gives another mode to a file that exists."""
+        """Returns whether a patch gives another mode to a file that exists."""
         return any(patch.executable is not None and patch.old != NO_FILE for patch in self.patches)
 
 

@@ -21,12 +21,15 @@ _BOM = "\ufeff"
 
 @dataclass(frozen=True)
 class Hunk:
+    """One `@@` section of a unified diff."""
+
     old_start: int
     new_start: int
     # Each with its mark: ` `, `-` or `+`. A line that ends the file without a line end has none here.
     lines: tuple[str, ...]
 
     def side(self, mark: str) -> list[str]:
+        """Returns the lines before the change for `-`, and those after it for `+`."""
         return [line[1:] for line in self.lines if line[0] in (" ", mark)]
 
     def reversed(self) -> "Hunk":
@@ -58,17 +61,17 @@ class FileDiff:
 
     @property
     def name(self) -> str:
-        """The file that it changes."""
+        """Returns the name of the file that it changes."""
         return self.old if self.new == NO_FILE else self.new
 
     @property
     def is_whole(self) -> bool:
-        """Whether it sets all of the file: it creates, removes, renames or copies it, or is binary."""
+        """Returns whether it sets all of the file: it creates, removes, renames or copies it, or is binary."""
         return NO_FILE in (self.old, self.new) or bool(self.verb or self.binary)
 
 
 def hunk_sites(hunk: Hunk, document: Document) -> list[EditSite]:
-    """One site if the hunk has one place in the file; among several, the line that it names decides."""
+    """Returns the places where the hunk fits, or is applied already. Among several, the line that it names decides."""
     hunk = _in_terms_of(hunk, document)
     # Where the file has the hunk's own CRs, it gets the hunk's bytes. Else it keeps its line ends.
     if any("\r" in line for line in hunk.lines):
@@ -144,7 +147,7 @@ def _changes(hunk: Hunk, at: int, starts: Sequence[int], ends_of: Document | Non
 
 
 def unified_diff(before: Mapping[str, Data | None], after: Mapping[str, Data | None]) -> str:
-    """How each file of `after` differs from its entry in `before`. None is a file that does not exist."""
+    """Returns a diff from each file of `before` to its entry in `after`. None is a file that does not exist."""
     output: list[str] = []
     for path, new in after.items():
         old = before.get(path)

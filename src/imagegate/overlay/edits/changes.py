@@ -10,10 +10,13 @@ from typing import NamedTuple
 
 
 class TextRange(NamedTuple):
+    """The characters from `start` up to `end`, which is not included."""
+
     start: int
     end: int
 
     def holds(self, other: "TextRange") -> bool:
+        """Returns whether `other` lies wholly inside this range."""
         return self.start <= other.start and other.end <= self.end
 
 
@@ -22,6 +25,8 @@ Piece = str | TextRange
 
 @dataclass(frozen=True)
 class TextChange:
+    """Replaces `span` by `pieces`, which are new text or ranges of the old text."""
+
     span: TextRange
     pieces: tuple[Piece, ...]
 
@@ -37,15 +42,19 @@ class EditSite:
 
 
 class Overlap(Exception):
+    """The changes of two edits meet at `offset`, so they cannot both be made."""
+
     def __init__(self, first: str, second: str, offset: int) -> None:
         self.first, self.second, self.offset = first, second, offset
 
 
 def insertion(offset: int, text: str) -> TextChange:
+    """Returns the change that inserts text at an offset."""
     return TextChange(TextRange(offset, offset), (text,))
 
 
 def surrounding(span: TextRange, before: str, after: str) -> TextChange:
+    """Returns the change that puts text on both sides of a span."""
     return TextChange(span, (before, span, after))
 
 
@@ -57,7 +66,10 @@ class _Nest:
 
 
 def render(text: str, changes: Sequence[tuple[str, TextChange]]) -> str:
-    """`text` after `changes`, each given with its edit's id. Insertions at one offset keep their order."""
+    """Returns `text` after `changes`, each given with its edit's id.
+
+    Insertions at one offset keep their order. Raises Overlap.
+    """
     whole = TextRange(0, len(text))
     stack = [_Nest("", TextChange(whole, (whole,)))]
     for edit, change in sorted(dict.fromkeys(changes), key=lambda item: _order(item[1].span)):

@@ -18,6 +18,7 @@ _LONGEST_CHAIN = 100
 
 
 def clamp_sites(edit: Clamp, document: Document) -> list[EditSite]:
+    """Returns a site for each tensor that the edit matches, with the changes that its bounds still need."""
     values: dict[TextRange, SgNode] = {}
     for text in several(edit.clamp):
         for found in pattern(text).search(document, several(edit.inside)):

@@ -15,6 +15,7 @@ from imagegate.overlay.python.patterns import Match, pattern
 
 
 def import_sites(edit: AddImport, document: Document) -> list[EditSite]:
+    """Returns the one site of the import. Raises Unfit if the file gives its name another meaning."""
     line = pattern(edit.add_import).text
     wanted = set(bindings(line))
     statements = syntax.named(document.root)
@@ -42,6 +43,7 @@ def import_sites(edit: AddImport, document: Document) -> list[EditSite]:
 
 
 def statement_sites(edit: InsertBefore | InsertAfter, document: Document) -> list[EditSite]:
+    """Returns a site for each statement that holds a match, with no change where the code is there already."""
     is_before = isinstance(edit, InsertBefore)
     anchor = pattern(edit.insert_before if isinstance(edit, InsertBefore) else edit.insert_after)
     template = pattern(edit.code, anchor.names)

@@ -16,6 +16,7 @@ from imagegate.overlay.python.scopes import Scope, qualified_name
 
 
 def sites(edit: schema.InPlaceEdit, document: Document) -> list[EditSite]:
+    """Returns the places in the file where the edit has work to do, or where its result is already."""
     if isinstance(edit, schema.Replace):
         return replacing.replace_sites(edit, document)
     if isinstance(edit, schema.Rewrite):
@@ -34,7 +35,7 @@ def sites(edit: schema.InPlaceEdit, document: Document) -> list[EditSite]:
 
 
 def check_code(edit: schema.InPlaceEdit | schema.Alternatives) -> None:
-    """Raise `Unfit` for code in the edit that could not work in any file."""
+    """Raises Unfit for code in the edit that could not work in any file."""
     anchors = [] if isinstance(edit, schema.Alternatives) else _anchors(edit)
     for anchor in anchors:
         if anchor.kind is None:
@@ -61,7 +62,7 @@ def check_code(edit: schema.InPlaceEdit | schema.Alternatives) -> None:
 
 
 def sought(edit: schema.InPlaceEdit) -> str:
-    """Completes "expected 1 ..."."""
+    """Returns what the edit looks for, in words that complete "expected 1 ..."."""
     if isinstance(edit, schema.WrapCalls):
         what = f"call of {edit.wrap_calls}"
     elif isinstance(edit, schema.WrapReturns):
@@ -77,7 +78,7 @@ def sought(edit: schema.InPlaceEdit) -> str:
 
 
 def nearest(edit: schema.InPlaceEdit, document: Document) -> str | None:
-    """The place in the file that is most like what the edit looks for."""
+    """Returns the quoted line that is most like what the edit looks for, or None."""
     if isinstance(edit, schema.AddImport):
         return None
     scopes = several(edit.inside)
@@ -104,7 +105,7 @@ def nearest(edit: schema.InPlaceEdit, document: Document) -> str | None:
 
 
 def nearest_line(text: str, document: Document) -> str | None:
-    """Of the lines of `text`, the first that the file lacks is the one that has drifted."""
+    """Returns the quoted line that is most like the first line of `text` that the file lacks, or None."""
     lines = [line.strip() for line in text.splitlines() if line.strip()] or [text]
     wanted = next((line for line in lines if line not in document.text), lines[0])
     candidates = (
@@ -114,6 +115,7 @@ def nearest_line(text: str, document: Document) -> str | None:
 
 
 def quote_line(document: Document, offset: int) -> str:
+    """Returns the number and text of the line at `offset`, for a message."""
     line = document.text[document.line_start(offset) : document.line_end(offset)].strip()
     return f"line {document.line_number(offset)}, {line.encode(errors='replace').decode()[:160]}"
 

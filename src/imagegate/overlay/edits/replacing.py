@@ -11,6 +11,7 @@ from imagegate.overlay.python.scopes import Scope
 
 
 def replace_sites(edit: Replace, document: Document) -> list[EditSite]:
+    """Returns a site for each occurrence of the text, and for each of its replacement."""
     anchors = _occurrences(edit.find, edit, document)
     results = _occurrences(edit.replace, edit, document) if edit.replace.strip() else []
     # A replacement may hold the text that it replaces, and the other way round.

@@ -21,6 +21,7 @@ _OPENING, _CLOSING = ("(", "[", "{"), (")", "]", "}")
 
 
 def rewrite_sites(edit: Rewrite, document: Document) -> list[EditSite]:
+    """Returns a site for each match of the pattern, and for each place that is rewritten already."""
     anchor = pattern(edit.match)
     result = pattern(edit.rewrite, anchor.names)
     anchors = anchor.search(document, several(edit.inside))
@@ -39,7 +40,7 @@ def rewrite_sites(edit: Rewrite, document: Document) -> list[EditSite]:
 
 
 def fill(template: Pattern, found: Match, document: Document, offset: int) -> str:
-    """The template with a match's captures, laid out to stand at `offset`."""
+    """Returns the template with a match's captures filled in, laid out to stand at `offset`."""
     pieces = _Rewriter(document, found, template, offset, []).write()
     return "".join(piece if isinstance(piece, str) else document.text[slice(*piece)] for piece in pieces)
 

@@ -11,6 +11,7 @@ from imagegate.overlay.python.scopes import Scope, definitions, ends_with
 
 
 def call_sites(edit: WrapCalls, document: Document) -> list[EditSite]:
+    """Returns a site for each call of the name, with no change where it is wrapped already."""
     last_name = edit.wrap_calls.rpartition(".")[2]
     wrapper, scope = pattern(edit.wrapper), Scope(document, several(edit.inside))
     sites = []
@@ -29,6 +30,7 @@ def call_sites(edit: WrapCalls, document: Document) -> list[EditSite]:
 
 
 def return_sites(edit: WrapReturns, document: Document) -> list[EditSite]:
+    """Returns a site for each value that the function returns, with no change where it is wrapped already."""
     wrapper = pattern(edit.wrapper)
     sites = []
     for function in _definitions(edit.wrap_returns, several(edit.inside), document):
@@ -45,6 +47,7 @@ def return_sites(edit: WrapReturns, document: Document) -> list[EditSite]:
 
 
 def decorator_sites(edit: Decorate, document: Document) -> list[EditSite]:
+    """Returns a site for each definition of the name, with no change where it has the decorator already."""
     wrapper = pattern(edit.wrapper)
     sites = []
     for definition in _definitions(edit.decorate, several(edit.inside), document):

@@ -39,10 +39,12 @@ class Operation:
 
     @property
     def carries(self) -> bool:
+        """Returns whether it is a clamp, a cast or a view, whose result stands for its operand."""
         return self.name in _CARRIERS
 
 
 def operation(node: SgNode) -> Operation | None:
+    """Returns the node as a tensor operation, or None if it is no call of a method or of a torch function."""
     function = syntax.bare(syntax.field(node, "function")) if node.kind() == "call" else None
     if function is None or function.kind() != "attribute":
         return None
@@ -56,7 +58,7 @@ def operation(node: SgNode) -> Operation | None:
 
 
 def sources(node: SgNode) -> list[SgNode | None]:
-    """The expressions that the node's values may come from, one step back. None is one that is unknown."""
+    """Returns the expressions that the node's values may come from, one step back. None is one that is unknown."""
     node = syntax.bare(node)
     if (step := operation(node)) and step.carries:
         return [step.operand]
@@ -70,7 +72,7 @@ def sources(node: SgNode) -> list[SgNode | None]:
 
 
 def onward(node: SgNode) -> Iterator[Operation]:
-    """The operations that carry the node's value on, before anything else reads it."""
+    """Yields the operations that carry the node's value on, before anything else reads it."""
     while True:
         node = syntax.with_parentheses(node)
         parent = node.parent()
@@ -91,7 +93,7 @@ def onward(node: SgNode) -> Iterator[Operation]:
 
 
 def comes_from(node: SgNode, names: Sequence[str], document: Document) -> bool:
-    """Whether the node may hold a variable or attribute with one of these names."""
+    """Returns whether the node may hold a variable or attribute with one of these names."""
     pending = [node]
     seen: set[TextRange] = set()
     while pending and len(seen) < _LONGEST_CHAIN:
@@ -110,7 +112,7 @@ def comes_from(node: SgNode, names: Sequence[str], document: Document) -> bool:
 
 
 def constant(node: SgNode, depth: int = 0) -> float | None:
-    """The number that the node is, as a literal or as a name that is set once."""
+    """Returns the number that the node is, as a literal or as a name that is set once, or else None."""
     node = syntax.bare(node)
     if node.kind() in ("integer", "float"):
         meant = syntax.meaning(node.kind(), node.text())
@@ -128,7 +130,7 @@ def constant(node: SgNode, depth: int = 0) -> float | None:
 
 
 def is_local(name: str, function: SgNode) -> bool:
-    """Whether a function has a parameter of this name, or assigns to it."""
+    """Returns whether a function has a parameter of this name, or assigns to it."""
     return name in _parameters(function) or bool(_assigned(name, syntax.field(function, "body")))
 
 

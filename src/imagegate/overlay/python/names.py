@@ -38,6 +38,7 @@ class Import:
 
     @property
     def pinned(self) -> str:
+        """Returns it as pins write it: `module:dotted.name`."""
         return ":".join(filter(None, [self.module, self.name]))
 
 
@@ -54,6 +55,7 @@ class Binding:
 
 @lru_cache(maxsize=1024)
 def bindings(statement: str) -> tuple[Binding, ...]:
+    """Returns the names that an import statement binds. Any other statement binds none."""
     return tuple(_bindings(statement))
 
 
@@ -73,13 +75,13 @@ def _bindings(statement: str) -> Iterator[Binding]:
 
 
 def new_statements(path: str, before: Document, after: Document) -> set[Import]:
-    """What the import statements of `after` ask for, and those of `before` do not."""
+    """Returns what the import statements of `after` ask for, and those of `before` do not."""
     added = set(_required(after)) - set(_required(before))
     return _imports(path, ((binding.module, binding.attribute.strip("*")) for binding in added))
 
 
 def new_attributes(path: str, before: Document, after: Document) -> set[Import]:
-    """What `after` reads from the things that it imports, and `before` does not."""
+    """Returns the attributes of imported names that `after` reads, and `before` does not."""
     new_lines = "\n".join(set(after.text.splitlines()) - set(before.text.splitlines()))
     # The text is a quick first look. The tree then tells code from comments and strings.
     uses = {use for use in _DOTTED.findall(new_lines) if not _is_in(use, before.text)}

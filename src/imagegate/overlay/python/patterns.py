@@ -34,15 +34,17 @@ class Match:
 
     @property
     def span(self) -> TextRange:
+        """Returns the range of the matched code."""
         return span_of(self.nodes)
 
     def spells_out(self, inner: TextRange) -> bool:
-        """Whether `inner` is part of the pattern's own text here, and not of something that it captured."""
+        """Returns whether `inner` is part of the pattern's own text here, and not of something that it captured."""
         captured = (span_of(nodes) for nodes in self.captures.values() if nodes)
         return self.span.holds(inner) and not any(span.holds(inner) for span in captured)
 
 
 def span_of(nodes: Sequence[SgNode]) -> TextRange:
+    """Returns the range from the start of the first node to the end of the last."""
     return TextRange(syntax.span(nodes[0]).start, syntax.span(nodes[-1]).end)
 
 
@@ -57,6 +59,8 @@ class _Shape:
 
 
 class Pattern:
+    """Python code with placeholders, parsed. Text that is not Python raises Unfit."""
+
     def __init__(self, text: str, filled: frozenset[str]) -> None:
         self.text = textwrap.dedent(text).strip()
         self.document = Document(PLACEHOLDER.sub(lambda found: found[0].replace("$", _DOLLAR), self.text))
@@ -73,20 +77,22 @@ class Pattern:
         self._words = {word.text() for word in words if not self.placeholder(word)}
 
     def source(self, node: SgNode) -> str:
+        """Returns the text of a node of the pattern, as the user wrote it."""
         return self.text[slice(*syntax.span(node))]
 
     def placeholder(self, node: SgNode) -> str | None:
-        """The name of the placeholder that this node of the pattern is; `_` for one with no name."""
+        """Returns the name of the placeholder that this node is, `_` for one with no name, or else None."""
         found = PLACEHOLDER.fullmatch(self.source(node)) if node.kind() == "identifier" else None
         return (found[2] or found[3] or "_") if found else None
 
     @property
     def kind(self) -> str | None:
-        """The kind of node that a match starts with. None if the pattern is too bare to search for."""
+        """Returns the kind of node that a match starts with, or None if the pattern is too bare to search for."""
         first = next((shape for shape in self._shapes[:1] if not shape.placeholder), None)
         return first.kind if first else None
 
     def search(self, document: Document, scopes: Sequence[str] = ()) -> list[Match]:
+        """Returns every match in the file, or in the definitions that `scopes` names."""
         if self.kind is None or not all(word in document.text for word in self._words):
             return []
         alone, scope = len(self._shapes) == 1, Scope(document, scopes)
@@ -97,7 +103,7 @@ class Pattern:
         return [match for match in found if match and not _is_label(match.nodes[0])]
 
     def at(self, *nodes: SgNode) -> Match | None:
-        """The match that is exactly these nodes."""
+        """Returns the match that is exactly these nodes, or None."""
         captures = next(_match_all(self._shapes, nodes, {}), None)
         return None if captures is None else Match(nodes, captures)
 
@@ -125,7 +131,10 @@ class Pattern:
 
 @cache
 def pattern(text: str, filled: frozenset[str] = frozenset()) -> Pattern:
-    """`filled` names the placeholders that are replaced inside strings too, as a rewrite's are."""
+    """Returns the parsed pattern.
+
+    `filled` names the placeholders that are replaced inside strings too, as a rewrite's are.
+    """
     return Pattern(text, filled)
 
 

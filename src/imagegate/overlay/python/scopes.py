@@ -19,6 +19,7 @@ class Scope:
         self.spans = found if names else [TextRange(0, len(document.text))]
 
     def holds(self, inner: TextRange) -> bool:
+        """Returns whether the range lies inside the scope."""
         return any(span.holds(inner) for span in self.spans)
 
     def __contains__(self, node: SgNode) -> bool:
@@ -26,7 +27,7 @@ class Scope:
 
 
 def definitions(document: Document, name: str) -> list[SgNode]:
-    """Those whose qualified name ends in `name`."""
+    """Returns the functions and classes whose qualified name ends in `name`."""
     last = name.rpartition(".")[2]
     return [
         node
@@ -37,12 +38,13 @@ def definitions(document: Document, name: str) -> list[SgNode]:
 
 
 def qualified_name(definition: SgNode) -> str:
+    """Returns a definition's name behind those of the definitions around it, such as `Class.method`."""
     outer = syntax.all_enclosing(definition, *syntax.DEFINITIONS)
     return ".".join(syntax.field(node, "name").text() for node in [*reversed(outer), definition])
 
 
 def ends_with(name: str, wanted: str) -> bool:
-    """Whether the last parts of a dotted name fit `wanted`, whose parts may hold `*`."""
+    """Returns whether the last parts of a dotted name fit `wanted`, whose parts may hold `*`."""
     parts, globs = name.split("."), wanted.split(".")
     return len(parts) >= len(globs) and all(map(fnmatchcase, reversed(parts), reversed(globs)))
 

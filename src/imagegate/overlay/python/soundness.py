@@ -24,7 +24,7 @@ _ALWAYS_DEFINED = frozenset(
 
 
 def syntax_error(before: Document | None, after: Document) -> str | None:
-    """Why `after` does not compile, unless `before` had the same trouble."""
+    """Returns why `after` does not compile. None if it does, or if `before` had the same error."""
     error = _compiled(after)[1]
     if error is None:
         return None
@@ -37,13 +37,13 @@ def syntax_error(before: Document | None, after: Document) -> str | None:
 
 
 def undefined_names(before: Document, after: Document) -> list[str]:
-    """Names that `after` uses and nothing defines, but for those that `before` lacked too."""
+    """Returns the names that `after` uses and nothing defines, but for those that `before` lacked too."""
     undefined = _undefined(after)
     return sorted({name for _, name in undefined - _undefined(before)} if undefined else ())
 
 
 def defines(document: Document, name: str) -> bool:
-    """False only where importing `name` from this module must fail."""
+    """Returns False only where importing `name` from this module must fail."""
     names = _global_names(document)
     return names is None or bool({name, "__getattr__"} & names[0]) or name in _ALWAYS_DEFINED
 

@@ -36,7 +36,7 @@ TIGHTEST = 18
 
 
 def span(node: SgNode) -> TextRange:
-    """Where the node stands. A block's node takes in the comments after it, and this leaves them out."""
+    """Returns the node's range, without the comments after a block, which its node takes in."""
     where = node.range()
     end = where.end.index
     if node.kind().endswith(("block", "_statement", "_definition", "_clause")) and (inner := children(node)):
@@ -45,18 +45,22 @@ def span(node: SgNode) -> TextRange:
 
 
 def children(node: SgNode) -> list[SgNode]:
+    """Returns the node's children, without comments and line continuations."""
     return [child for child in node.children() if child.kind() not in _TRIVIA]
 
 
 def named(node: SgNode) -> list[SgNode]:
+    """Returns the node's children, without comments, punctuation and keywords."""
     return [child for child in children(node) if child.is_named()]
 
 
 def is_token(node: SgNode) -> bool:
+    """Returns whether the node is a leaf, or a whole string."""
     return node.is_leaf() or node.kind() == "string"
 
 
 def tokens(node: SgNode) -> Iterator[SgNode]:
+    """Yields the node's tokens in order, without comments."""
     pending = [node]
     while pending:
         if is_token(current := pending.pop()):
@@ -66,7 +70,7 @@ def tokens(node: SgNode) -> Iterator[SgNode]:
 
 
 def meaning(kind: str, text: str) -> object:
-    """A token's value, so that `'a'` equals `"a"` and `1e4` equals `10000.0`."""
+    """Returns a token's value, so that `'a'` equals `"a"` and `1e4` equals `10000.0`."""
     if kind in _LITERALS:
         try:
             with warnings.catch_warnings():
@@ -78,13 +82,13 @@ def meaning(kind: str, text: str) -> object:
 
 
 def spelling(nodes: Sequence[SgNode]) -> tuple[object, ...]:
-    """Equal for code that differs only in layout, comments, quotes and commas."""
+    """Returns a value that is equal for code that differs only in layout, comments, quotes and commas."""
     every = (token for node in nodes for token in tokens(node))
     return tuple(meaning(token.kind(), token.text()) for token in every if token.kind() not in (",", ";"))
 
 
 def bare(node: SgNode) -> SgNode:
-    """The expression inside any parentheses, or inside a statement that is only that expression."""
+    """Returns the expression inside any parentheses, or inside a statement that is only that expression."""
     while node.kind() in ("parenthesized_expression", "expression_statement"):
         inner = [child for child in children(node) if child.kind() not in ("(", ")")]
         if len(inner) != 1:
@@ -94,30 +98,32 @@ def bare(node: SgNode) -> SgNode:
 
 
 def with_parentheses(node: SgNode) -> SgNode:
+    """Returns the node with all the parentheses that stand around it."""
     while (parent := node.parent()) and parent.kind() == "parenthesized_expression":
         node = parent
     return node
 
 
 def field(node: SgNode, name: str) -> SgNode:
-    """A field that the grammar always fills; in code that it could not read, the node's first part."""
+    """Returns a field that the grammar always fills, or the node's first child in code that it could not read."""
     return node.field(name) or node.children()[0]
 
 
 def is_field(node: SgNode, kind: str, name: str) -> bool:
-    """Whether the node is the field `name` of a parent of this kind."""
+    """Returns whether the node is the field `name` of a parent of this kind."""
     parent = node.parent()
     held = parent.field(name) if parent and parent.kind() == kind else None
     return held is not None and span(held) == span(node)
 
 
 def arguments(call: SgNode) -> list[SgNode]:
+    """Returns the arguments of a call. A bare generator expression is one."""
     given = field(call, "arguments")
     return [given] if given.kind() == "generator_expression" else named(given)
 
 
 def dotted(node: SgNode) -> str:
-    """`a.b.c` for a name or an attribute. What is neither is `?`, as in `?.c` for `f().c`."""
+    """Returns `a.b.c` for a name or an attribute. What is neither is `?`, as in `?.c` for `f().c`."""
     node = bare(node)
     if node.kind() == "attribute":
         return f"{dotted(field(node, 'object'))}.{field(node, 'attribute').text()}"
@@ -128,14 +134,14 @@ def dotted(node: SgNode) -> str:
 
 
 def statement(node: SgNode) -> SgNode:
-    """The innermost statement that holds the node."""
+    """Returns the innermost statement that holds the node."""
     while (parent := node.parent()) and parent.kind() not in SUITES:
         node = parent
     return node
 
 
 def siblings(node: SgNode) -> tuple[list[SgNode], list[SgNode]]:
-    """The statements of the same block before this one, and those after it, in the order of the file."""
+    """Returns the statements of the same block before this one, and those after it, in the order of the file."""
     before, after = (
         [other for other in others if other.is_named() and other.kind() not in _TRIVIA]
         for others in (node.prev_all(), node.next_all())
@@ -149,11 +155,12 @@ def all_enclosing(node: SgNode, *kinds: str) -> list[SgNode]:
 
 
 def enclosing(node: SgNode, *kinds: str) -> SgNode | None:
+    """Returns the innermost node of these kinds that holds the node, or None."""
     return next(iter(all_enclosing(node, *kinds)), None)
 
 
 def in_brackets(node: SgNode) -> bool:
-    """Whether a line may break at this node without a backslash."""
+    """Returns whether a line may break at this node without a backslash."""
     start = span(node).start
     for outer in node.ancestors():
         if outer.kind() in SUITES:
@@ -164,6 +171,7 @@ def in_brackets(node: SgNode) -> bool:
 
 
 def binding(node: SgNode) -> int:
+    """Returns the precedence of the node's operator. The higher, the tighter it binds."""
     kind = node.kind()
     if kind in ("binary_operator", "boolean_operator"):
         kind = field(node, "operator").text()
@@ -171,7 +179,7 @@ def binding(node: SgNode) -> int:
 
 
 def binding_needed(node: SgNode) -> int:
-    """How tightly an expression must bind to stand where this node does, without parentheses."""
+    """Returns the precedence that an expression needs to stand where this node does, without parentheses."""
     parent = node.parent()
     if parent is None or parent.kind() in ("parenthesized_expression", "expression_statement"):
         return 0
