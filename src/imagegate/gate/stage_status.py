@@ -108,8 +108,8 @@ def stage_status(rule: StageRule, records: Attestations, now: datetime) -> Stage
     )
 
     conclusive = [e for e in unanswered if _is_conclusive(e)]
-    if trust := [e for e in conclusive if not (running and _covers(running, e.value, results))]:
-        return replace(status, state="failed", evidence=_newest(trust), is_standing=True)
+    if standing := [e for e in conclusive if not (running and _covers(running, e.value, results))]:
+        return replace(status, state="failed", evidence=_newest(standing), is_standing=True)
     if conclusive:
         return replace(status, state="waived", evidence=_newest(conclusive))
     by_platform = [
