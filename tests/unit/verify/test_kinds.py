@@ -4,14 +4,18 @@ import hashlib
 import subprocess
 import sys
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import pytest
 
+from imagegate.config.overlay_pins import FilePin, OverlayPin
 from imagegate.config.stages import CHECKS, kind_class, stage_classes
+from imagegate.config.variant import VariantConfig
 from imagegate.image.inspect.probing import probe_files
 from imagegate.verify.checks import KINDS
 from imagegate.verify.checks.files import probe
-from imagegate.verify.checks.protocol import Check
+from imagegate.verify.checks.files.settings import FilesStage
+from imagegate.verify.checks.protocol import Check, check_of
 
 PROBES = [name for kind in KINDS if find_spec(name := f"{CHECKS}.{kind}.probe")]
 
@@ -57,3 +61,13 @@ def test_a_file_must_have_its_pinned_mode(tmp_path, mode, pinned, problem):
     file = {"path": str(path), "sha256": digest, "before": digest, "locations": [], "executable": pinned}
     answer = probe.run({"files": [file], "needs": [], "entry_point": [], "base_packages": None})
     assert answer["problems"] == ([f"{path}: {path} {problem}"] if problem else [])
+
+
+@pytest.mark.parametrize("executable", [None, True, False])
+def test_only_a_pinned_mode_enters_the_definition_and_the_request(executable):
+    file = FilePin(path="demo/tool", before="a" * 64, after="a" * 64, executable=executable)
+    pins = SimpleNamespace(overlays=[OverlayPin(name="fix", files=(file,))], locations={})
+    variant = SimpleNamespace(pins=pins, enabled=(), config=VariantConfig(base="unused"))
+    check = check_of(FilesStage(name="files"), variant)
+    assert check.definition().get("modes") == (None if executable is None else {"demo/tool": executable})
+    assert [asked["executable"] for asked in check.request()["files"]] == [executable]
