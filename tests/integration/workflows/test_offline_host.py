@@ -112,7 +112,7 @@ def test_a_dry_run_makes_nothing(workspace):
 
 
 def test_the_pack_cannot_be_packed_again_and_says_so(host):
-    message = host("imagegate", "offline-pack", f"--python={VERSION}", status=5).stderr
+    message = host("imagegate", "offline-pack", f"--python={VERSION}", "--out=again.tar", status=5).stderr
     assert "pip did not install this imagegate" in message
 
 
