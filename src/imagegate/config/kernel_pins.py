@@ -15,6 +15,8 @@ class ModulePin(Settings, frozen=True, kw_only=True):
 
 
 class KernelPin(Settings, frozen=True, kw_only=True):
+    """What went into one kernel's library, and the device code that came out."""
+
     name: str
     # The library's path as Python imports it.
     library: str

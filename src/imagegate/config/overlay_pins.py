@@ -6,6 +6,8 @@ from imagegate.config.schema import Settings, Sha256
 
 
 class EditPin(Settings, frozen=True, kw_only=True):
+    """How one edit fared in one file."""
+
     id: str
     file: str
     state: str
@@ -27,6 +29,8 @@ class FilePin(Settings, frozen=True, kw_only=True):
 
 
 class OverlayPin(Settings, frozen=True, kw_only=True):
+    """One overlay's edits, and the hashes of its files before and after them."""
+
     name: str
     # Whether it is on without --enable.
     enabled: bool = True
@@ -37,7 +41,7 @@ class OverlayPin(Settings, frozen=True, kw_only=True):
 
 
 def base_hashes(overlays: Collection[OverlayPin]) -> dict[str, str | None]:
-    """Each touched file as the base has it, which is how the first overlay to touch it finds it."""
+    """Returns each touched file's hash in the base, which is how the first overlay to touch it finds it."""
     hashes: dict[str, str | None] = {}
     for overlay in overlays:
         for file in overlay.files:
@@ -46,12 +50,12 @@ def base_hashes(overlays: Collection[OverlayPin]) -> dict[str, str | None]:
 
 
 def final_hashes(overlays: Collection[OverlayPin], enabled: Collection[str]) -> dict[str, str | None]:
-    """Each touched file as the finished image has it, with `enabled` switched on beside the defaults."""
+    """Returns each touched file's hash in the finished image, with `enabled` switched on beside the defaults."""
     return base_hashes(overlays) | {file.path: file.after for file in _applied(overlays, enabled)}
 
 
 def final_imports(overlays: Collection[OverlayPin], enabled: Collection[str]) -> dict[str, tuple[str, ...]]:
-    """What each file of that image needs from other modules, and the base's file did not."""
+    """Returns what each file of that image needs from other modules, and the base's file did not."""
     imports: dict[str, tuple[str, ...]] = {}
     for file in _applied(overlays, enabled):
         imports[file.path] = (*imports.get(file.path, ()), *file.imports) if file.after else ()

@@ -32,6 +32,8 @@ class BasePin(Settings, frozen=True, kw_only=True):
 
 
 class Pins(Settings, frozen=True, kw_only=True):
+    """One variant's pin file."""
+
     format: Format
     variant: str
     base: BasePin
@@ -44,10 +46,11 @@ class Pins(Settings, frozen=True, kw_only=True):
     stages: tuple[str, ...] = ()
 
     def to_yaml(self) -> str:
+        """Returns the text of the pin file."""
         return f"# Written by `invoke pin --variant={self.variant}`. Do not edit.\n{yaml_file.dump(self)}"
 
     def build_hash(self, enabled: Collection[str] = ()) -> str:
-        """Names what these pins put into an image. Stages, and overlays that are off, do not change it."""
+        """Returns a hash of what these pins put into an image. Stages, and overlays that are off, do not count."""
         before = base_hashes(self.overlays)
         changed = {
             path: after
@@ -58,4 +61,5 @@ class Pins(Settings, frozen=True, kw_only=True):
         return fingerprint(self.base, changed, self.kernels, *filter(None, [self.requirements, modes]))
 
     def diagnostic_overlays(self, enabled: Collection[str] = ()) -> tuple[str, ...]:
+        """Returns the diagnostic overlays that are on, with `enabled` switched on beside the defaults."""
         return tuple(o.name for o in self.overlays if o.diagnostic and (o.enabled or o.name in enabled))

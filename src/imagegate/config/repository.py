@@ -21,10 +21,13 @@ _MERGED_MAPPINGS = ("env", "labels", "build_args", "secrets")
 
 @dataclass(frozen=True)
 class Repository:
+    """The folder that holds imagegate.yaml. Each method reads its files anew."""
+
     root: Path
 
     @classmethod
     def find(cls, start: Path | None = None) -> "Repository":
+        """Returns the repository at or above `start`, which is the working folder by default."""
         start = (start or Path.cwd()).resolve()
         for folder in (start, *start.parents):
             if (folder / POLICY_FILE).is_file():
@@ -35,14 +38,15 @@ class Repository:
         )
 
     def config(self) -> ReleaseConfig:
+        """Returns the settings of imagegate.yaml."""
         return yaml_file.load(self.root / POLICY_FILE, ReleaseConfig)
 
     def names(self, folder: str, file_name: str) -> list[str]:
-        """The subfolders of `folder` that hold `file_name`: `names("overlays", "overlay.yaml")`."""
+        """Returns the subfolders of `folder` that hold `file_name`: `names("overlays", "overlay.yaml")`."""
         return sorted(path.parent.name for path in (self.root / folder).glob(f"*/{file_name}"))
 
     def definition(self, folder: str, name: str, file_name: str) -> Path:
-        """`folder/name/file_name`, or an error that lists the names which exist."""
+        """Returns the path `folder/name/file_name`. Raises BadInput, with the names that exist, if it is missing."""
         path = self.root / folder / name / file_name
         if Path(name).name != name or name == ".." or not path.is_file():
             raise BadInput(
@@ -51,7 +55,7 @@ class Repository:
         return path
 
     def file(self, relative: str, named_by: str) -> Path:
-        """A file or folder that a setting names. It must lie inside the repository."""
+        """Returns the file or folder that a setting names. Raises BadInput unless it exists inside the repository."""
         path = self.root / relative
         if not path.resolve().is_relative_to(self.root.resolve()):
             raise BadInput(
@@ -66,10 +70,11 @@ class Repository:
         return path
 
     def variant_names(self) -> list[str]:
+        """Returns the names of the variants, sorted."""
         return self.names("images", "image.yaml")
 
     def choose_variant(self, name: str) -> str:
-        """`--variant`, or else the only variant, or else `cpu`."""
+        """Returns `name` if one was given, or else the only variant's name, or else `cpu`."""
         if name:
             return name
         names = self.variant_names()
@@ -80,9 +85,11 @@ class Repository:
         raise BadInput("no variant was named", remedy=f"Add --variant=NAME. {suggest('', names)}")
 
     def variant_path(self, name: str) -> Path:
+        """Returns the path of the variant's image.yaml, which must exist."""
         return self.definition("images", name, "image.yaml")
 
     def variant(self, name: str) -> VariantConfig:
+        """Returns the variant's image.yaml, merged with those that it extends."""
         node = self._inherited(name, ())
         try:
             Reference.parse(f"localhost/{name}")
@@ -94,19 +101,22 @@ class Repository:
         return convert(node, VariantConfig)
 
     def lineage(self, name: str) -> list[str]:
-        """The variant, then those that it extends, nearest first."""
+        """Returns the variant's name, then those of the variants that it extends, nearest first."""
         node = yaml_file.compose(self.variant_path(name))
         parent = entries(node).get("extends") if isinstance(node, yaml.MappingNode) else None
         return [name, *(self.lineage(parent[1].value) if parent and parent[1].value else [])]
 
     def pins_path(self, name: str) -> Path:
+        """Returns the path of the variant's pin file, which need not exist."""
         return self.root / "pins" / f"{name}.yaml"
 
     def pins_if_any(self, name: str) -> Pins | None:
+        """Returns the variant's pins, or None if it has no pin file."""
         path = self.pins_path(name)
         return yaml_file.load(path, Pins) if path.exists() else None
 
     def pins(self, name: str) -> Pins:
+        """Returns the variant's pins. Raises Drift if it has no pin file."""
         self.variant_path(name)
         if pins := self.pins_if_any(name):
             return pins

@@ -28,6 +28,8 @@ _NO_INPUTS = {
 
 @dataclass(frozen=True)
 class Inputs:
+    """Hashes of everything that a variant declares about its image."""
+
     # `Pins.build_hash`: the base, the patched files, the kernels and the requirements.
     pins: str
     # A hash of the keys of image.yaml that shape the image.
@@ -38,6 +40,7 @@ class Inputs:
 
     @property
     def hash(self) -> str:
+        """Returns the one hash of these inputs."""
         # A template counts by its text, so that a variant's folder can be renamed or inherited from.
         return fingerprint(self.pins, self.settings, sorted(self.templates.values()), self.context)
 

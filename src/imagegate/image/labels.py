@@ -10,7 +10,7 @@ _LONGEST_VALUE = 4000
 
 @dataclass(frozen=True)
 class BuildLabels:
-    """All fields are empty for an image made without imagegate."""
+    """The labels that imagegate writes. All fields are empty for an image made without it."""
 
     variant: str = ""
     # `Pins.build_hash`.
@@ -28,6 +28,8 @@ class BuildLabels:
 
     @classmethod
     def read(cls, labels: Mapping[str, str]) -> "BuildLabels":
+        """Returns the values among an image's labels, with the default for any that is missing."""
+
         def text(name: str) -> str:
             return labels.get(PREFIX + name, "")
 
@@ -47,7 +49,7 @@ class BuildLabels:
         )
 
     def written(self) -> dict[str, str]:
-        """Every label is set, so that none is inherited from a base that imagegate built."""
+        """Returns the labels to set. None is left out, so none is inherited from a base that imagegate built."""
         parts = [
             self.baseline[at : at + _LONGEST_VALUE] for at in range(0, len(self.baseline), _LONGEST_VALUE)
         ]

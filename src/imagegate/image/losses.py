@@ -12,6 +12,8 @@ _MOST_FILES_NAMED = 5
 
 @dataclass(frozen=True)
 class Loss:
+    """An edit, a stage or a library that works under the earlier pins, and would not under the new ones."""
+
     # What --allow-lost takes: an edit's id, a stage's name, or a library's path.
     id: str
     kind: Literal["edit", "stage", "library"]

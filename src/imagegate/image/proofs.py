@@ -9,23 +9,23 @@ UNPATCHED = "base"
 
 
 def without(overlay: str) -> str:
-    """The key of the control that lacks this one overlay."""
+    """Returns the key of the control that lacks this one overlay."""
     return f"without-{overlay}"
 
 
 def unedited(overlay: str) -> str:
-    """The key of the control that has this overlay's new files, and lacks its edits."""
+    """Returns the key of the control that has this overlay's new files, and lacks its edits."""
     return f"unedited-{overlay}"
 
 
 def proved_overlays(variant: Variant, stage: BaseStage) -> tuple[str, ...]:
-    """The overlays that are on, and that name this stage as their proof."""
+    """Returns the overlays that are on, and that name this stage as their proof."""
     on = variant.overlays_on
     return tuple(name for name in on if variant.overlay_definitions[name].proved_by == stage.name)
 
 
 def check_proofs(variant: Variant) -> None:
-    """A proof that names no stage would never run, and never fail."""
+    """Raises BadInput if an overlay's `proved_by` names no stage, since that proof would never run or fail."""
     for name, overlay in variant.overlay_definitions.items():
         stage = overlay.proved_by
         if stage and stage not in variant.config.stage_names:
@@ -46,6 +46,11 @@ def proof_controls(variant: Variant, stage: BaseStage) -> dict[str, str]:
 def controls_of(variant: Variant, stage: BaseStage) -> tuple[str, ...]:
     """Returns the keys of all the controls that the stage runs on."""
     return (*([UNPATCHED] if stage.compares_with_base else []), *proof_controls(variant, stage).values())
+
+
+def needed_controls(variant: Variant) -> list[str]:
+    """Returns the keys of the controls that any of the variant's stages runs on, each once."""
+    return list(dict.fromkeys(key for stage in variant.stages for key in controls_of(variant, stage)))
 
 
 def _keeps_new_files(variant: Variant, name: str) -> bool:

@@ -21,6 +21,8 @@ KIT = "kit"
 
 @dataclass(frozen=True, eq=False)
 class Variant:
+    """A variant's image.yaml (`config`) with its pins. Its overlays and requirements are read on first use."""
+
     repository: Repository
     name: str
     config: VariantConfig
@@ -29,8 +31,14 @@ class Variant:
     enabled: tuple[str, ...] = ()
 
     @classmethod
+    def find(cls, name: str, enabled: Collection[str] = ()) -> "Variant":
+        """Returns the variant that `--variant` and `--enable` name, in the repository around the working folder."""
+        repository = Repository.find()
+        return cls.load(repository, repository.choose_variant(name), enabled)
+
+    @classmethod
     def load(cls, repository: Repository, name: str, enabled: Collection[str] = ()) -> "Variant":
-        """Raises Drift if the variant's files say something else than its pins do."""
+        """Returns the pinned variant. Raises Drift if its files say something else than its pins do."""
         config, pins = repository.variant(name), repository.pins(name)
         for overlay in enabled:
             if overlay not in config.overlays:
@@ -39,33 +47,34 @@ class Variant:
                     remedy=suggest(overlay, config.overlays),
                 )
         switched = sorted(pin.name for pin in pins.overlays if pin.name in enabled and not pin.enabled)
-        target = cls(repository, name, config, pins, tuple(switched))
-        if differences := target._differences():
+        variant = cls(repository, name, config, pins, tuple(switched))
+        if differences := variant._differences():
             raise Drift(
                 f"{shown(repository.pins_path(name))} is stale",
                 details=differences,
                 remedy=f"If the change is meant, run: invoke pin --variant={name}",
             )
-        return target
+        return variant
 
     @property
     def flags(self) -> str:
-        """What names this target on a command line."""
+        """Returns the flags that name this variant and its enabled overlays on a command line."""
         return " ".join([f"--variant={self.name}", *(f"--enable={name}" for name in self.enabled)])
 
     @property
     def described_in(self) -> str:
+        """Returns the path of its image.yaml, as messages show it."""
         return shown(self.repository.variant_path(self.name))
 
     @cached_property
     def overlay_definitions(self) -> dict[str, Overlay]:
-        """Those of `overlays`, by name. A promoter may lack their files, such as a kit that git ignores."""
+        """Returns each overlay's settings by name, without reading its files, which a promoter may lack."""
         kit = {KIT: Overlay(edits=(Copy(id=KIT, copy="."),))} if self.config.kit else {}
         return kit | {name: load_definition(self.repository, name) for name in self.config.overlays}
 
     @cached_property
     def overlays(self) -> tuple[OverlaySource, ...]:
-        """The site's kit, then every overlay of the variant, on or off."""
+        """Returns the site's kit, then every overlay of the variant, on or off, with its files."""
         listed = tuple(load_overlay(self.repository, name) for name in self.config.overlays)
         if self.config.kit is None:
             return listed
@@ -79,6 +88,7 @@ class Variant:
 
     @cached_property
     def requirements(self) -> list[Requirement]:
+        """Returns the entries of the variant's `requirements` file, if it has one."""
         named = self.config.requirements
         return read_requirements(self.repository.file(named, self.described_in)) if named else []
 
@@ -92,13 +102,14 @@ class Variant:
 
     @property
     def overlays_on(self) -> tuple[str, ...]:
+        """Returns the names of the overlays that are on, by default or through --enable, in order."""
         return tuple(
             name for name, o in self.overlay_definitions.items() if o.enabled or name in self.enabled
         )
 
     @property
     def stages(self) -> tuple[BaseStage, ...]:
-        """Those that apply on this base, with these overlays."""
+        """Returns the stages that apply on this base, with these overlays."""
         # An overlay for a package that this base lacks has no edit in the pins, and nothing to check.
         idle = {pin.name for pin in self.pins.overlays if not pin.edits}
         overlays, on_stand_in = {None, *self.overlays_on} - idle, self.pins.base.stand_in
@@ -130,11 +141,12 @@ class Variant:
 
 
 def base_text(base: str | RecipeBase) -> str:
+    """Returns the base that an image.yaml names, as messages and pins write it."""
     return base if isinstance(base, str) else f"recipe {base.recipe}"
 
 
 def pin_follows(pin: BasePin, config: VariantConfig) -> bool:
-    """Whether the pin was made for the base that the variant names now."""
+    """Returns whether the pin was made for the base that the variant names now."""
     declared = config.stand_in if pin.stand_in else config.base
     pinned = pin.instead_of or pin.reference or f"recipe {pin.recipe}"
     return declared is not None and base_text(declared) == pinned

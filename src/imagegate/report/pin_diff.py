@@ -8,6 +8,7 @@ _CONTEXT = 2
 
 
 def pin_diff(before: str, after: str, name: str) -> list[str]:
+    """Returns the lines of a unified diff between two texts of the pin file `name`."""
     new = after.splitlines()
     lines = list(difflib.unified_diff(before.splitlines(), new, name, name, n=_CONTEXT, lineterm=""))
     for number, line in enumerate(lines):

@@ -19,11 +19,12 @@ _LEFT_OUT = ("/usr/share/man/*", "/usr/share/locale/*", "/usr/share/info/*")
 
 
 def can_bootstrap() -> bool:
-    """Without root, mmdebstrap needs user namespaces and id maps that many hosts do not offer."""
+    """Returns whether mmdebstrap can run here. Without root it needs id maps that many hosts do not offer."""
     return os.geteuid() == 0 and process.find_program("apt-get") is not None
 
 
 def make_root(engine: Engine, debian: Debian, name: Reference) -> Image:
+    """Returns a new image of a minimal Debian system, tagged as `name`."""
     if can_bootstrap() and not os.environ.get("IMAGEGATE_DEBIAN_IMAGE"):
         return _bootstrap(engine, debian, name)
     return _from_image(engine, debian, name)
@@ -53,7 +54,7 @@ def _bootstrap(engine: Engine, debian: Debian, name: Reference) -> Image:
 
 
 def sources(suite: str) -> list[str]:
-    """The recipe's suite on the host's Debian mirrors. The host's other sources stay out."""
+    """Returns the apt sources of `suite` on the host's Debian mirrors. The host's other sources stay out."""
     listed = process.run(["apt-get", "indextargets", "--format", "$(ORIGIN)|$(LABEL)|$(REPO_URI)"]).output
     mirrors = dict(re.findall(r"^Debian\|(Debian|Debian-Security)\|(\S+)$", listed, re.MULTILINE))
     main = mirrors.get("Debian", _DEFAULT_MIRROR)

@@ -22,6 +22,7 @@ sources = importlib.import_module("installer.sources")
 
 
 def install(wheel: str) -> None:
+    """Installs one wheel, less the files that are to be omitted."""
     with sources.WheelFile.open(wheel) as source:
         everything = source.get_contents
 
@@ -40,6 +41,7 @@ def install(wheel: str) -> None:
 
 
 def main() -> None:
+    """Installs the folder's wheels side by side, and compiles their bytecode."""
     site = sysconfig.get_path("purelib")
     os.makedirs(site, exist_ok=True)
     wheels = sorted(glob.glob(f"{FOLDER}/*.whl"), key=os.path.getsize, reverse=True)

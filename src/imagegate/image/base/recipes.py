@@ -15,17 +15,15 @@ from imagegate.hashing import fingerprint, sha256
 from imagegate.host import storage, wheels
 from imagegate.image.base import debian
 from imagegate.image.base.recipe_files import recipe_files
+from imagegate.image.build import wheel_install
 from imagegate.image.build.context import File, write_files
 from imagegate.image.build.context_files import is_executable
 from imagegate.image.build.dockerfile import instructions
 from imagegate.image.inspect.survey import Surveyor
-from imagegate.image.names import local_name
+from imagegate.image.names import recipe_name
 from imagegate.reference import Reference
 
-INSTALLER = wheels.Requirement(
-    "installer", "1.1.0", ("f55f5728ff61d3dd54dbc5a397cf3f7307cb64b180c20b72afbebf01c9e2c8a0",)
-)
-MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
+_INSTALL_SCRIPT = Path(__file__).parent / "install_wheels.py"
 
 
 @dataclass(frozen=True)
@@ -48,40 +46,35 @@ class RecipeSource:
         # Python runs the script, so its own mode makes no difference.
         files = {name: _file_hash(file, with_mode=name != script) for name, file in self.setup_files.items()}
         needs = [source and source.hash for source in (self.parent, self.setup_base)]
-        return fingerprint(self.recipe, needs, _pinned(self.requirements), _pinned(self.setup_wheels), files)
+        pinned = ([*map(_pinned, listed)] for listed in (self.requirements, self.setup_wheels))
+        return fingerprint(self.recipe, needs, *pinned, files)
 
     @property
     def reference(self) -> Reference:
-        return local_name(f"base/{self.name.lower()}", self.hash)
+        """Returns the name that the recipe's image has in the engine."""
+        return recipe_name(self.name, self.hash)
 
 
 def _file_hash(file: File, with_mode: bool) -> str:
     assert isinstance(file.content, bytes)
-    return sha256(file.content.replace(b"\r\n", b"\n")) + " executable" * (
-        with_mode and is_executable(file.mode)
-    )
+    mode = " executable" if with_mode and is_executable(file.mode) else ""
+    return sha256(file.content.replace(b"\r\n", b"\n")) + mode
 
 
-def _pinned(requirements: list[wheels.Requirement]) -> list[dict[str, object]]:
-    return [
-        {
-            "name": r.name,
-            "version": r.version,
-            "hashes": r.hashes,
-            **({"marker": r.marker} if r.marker else {}),
-        }
-        for r in requirements
-    ]
+def _pinned(requirement: wheels.Requirement) -> dict[str, object]:
+    marker = {"marker": requirement.marker} if requirement.marker else {}
+    return {"name": requirement.name, "version": requirement.version, "hashes": requirement.hashes, **marker}
 
 
 def load_recipe(repository: Repository, name: str, needed_by: tuple[str, ...] = ()) -> RecipeSource:
+    """Returns the recipe with its files and the recipes that it builds on. Raises BadInput for a circle."""
     path = repository.definition("images/recipes", name, "recipe.yaml")
     if name in needed_by:
         raise BadInput(f"{shown(path)}: the recipe depends on itself", remedy="Break the circle of `from`s.")
     recipe, folder = yaml_file.load(path, Recipe), path.parent
 
-    def other(recipe_name: str | None) -> RecipeSource | None:
-        return load_recipe(repository, recipe_name, (*needed_by, name)) if recipe_name else None
+    def other(named: str | None) -> RecipeSource | None:
+        return load_recipe(repository, named, (*needed_by, name)) if named else None
 
     def pinned(file_name: str | None) -> list[wheels.Requirement]:
         return read_requirements(folder / file_name) if file_name else []
@@ -103,6 +96,7 @@ def load_recipe(repository: Repository, name: str, needed_by: tuple[str, ...] = 
 
 
 def build_recipe(engine: Engine, source: RecipeSource) -> Image:
+    """Returns the recipe's image, which it builds unless the engine has it."""
     if image := engine.inspect(str(source.reference)):
         return image
     with storage.lock(storage.cache_dir() / "locks" / source.hash, f"building the base {source.name}"):
@@ -115,7 +109,7 @@ def _build(engine: Engine, source: RecipeSource) -> Image:
         start_name, start = source.parent.reference, build_recipe(engine, source.parent)
     else:
         assert recipe.debian
-        start_name = local_name("base/debian-root", fingerprint(recipe.debian))
+        start_name = recipe_name("debian-root", fingerprint(recipe.debian))
         start = engine.inspect(str(start_name)) or debian.make_root(engine, recipe.debian, start_name)
     if not (source.requirements or recipe.setup or recipe.env):
         engine.tag(start, source.reference)
@@ -139,29 +133,28 @@ def _build(engine: Engine, source: RecipeSource) -> Image:
 
 def _install_step(context: Path, source: RecipeSource, platform: wheels.Platform) -> str:
     # A folder named by the hash: BuildKit takes a file of the same name, size and time for unchanged.
-    folder = context / f"wheels-{source.hash[:16]}"
-    _place(wheels.fetch(source.requirements, platform, source.recipe.fallback_index), folder)
-    _place(wheels.fetch([INSTALLER], platform), folder / "tools")
-    script = Path(__file__).parent / "install_wheels.py"
-    (folder / script.name).write_bytes(script.read_bytes())
-    argv = ["python3", "-B", f"/wheels/{script.name}", "/wheels", *source.recipe.omit]
-    return instructions.exec_form(f"RUN --mount=type=bind,source={folder.name},target=/wheels", argv)
+    folder = f"wheels-{source.hash[:16]}"
+    wanted = wheels.fetch(source.requirements, platform, source.recipe.fallback_index)
+    _link(wheel_install.install_files(_INSTALL_SCRIPT, wanted, platform), context / folder)
+    return wheel_install.install_step("python3", _INSTALL_SCRIPT, folder, "/wheels", *source.recipe.omit)
 
 
 def _setup_steps(context: Path, source: RecipeSource, script: str, platform: wheels.Platform) -> list[str]:
     folder = context / f"recipe-{source.hash[:16]}"
-    _place(wheels.fetch(source.setup_wheels, platform, source.recipe.fallback_index), folder / "wheels")
+    wanted = wheels.fetch(source.setup_wheels, platform, source.recipe.fallback_index)
+    (folder / "wheels").mkdir(parents=True)
+    _link({wheel.name: wheel for wheel in wanted}, folder / "wheels")
     write_files(source.setup_files, folder)
     run = instructions.exec_form("RUN", ["python3", "-B", "-u", f"/recipe/{script}"])
     return [f"COPY {folder.name}/ /recipe/", "WORKDIR /out", "WORKDIR /recipe", run]
 
 
-def _place(files: list[Path], folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    for file in files:
-        storage.link_or_copy(file, folder / file.name)
+def _link(files: dict[str, Path], folder: Path) -> None:
+    """Linked, not copied: a base's wheels run to gigabytes."""
+    for name, file in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        storage.link_or_copy(file, folder / name)
 
 
 def _platform(engine: Engine, image: Image) -> wheels.Platform:
-    survey = Surveyor(engine, image, "python3", {}).survey()
-    return wheels.Platform(survey.python, MACHINES[image.architecture], int(survey.glibc.split(".")[1]))
+    return wheel_install.platform_of(Surveyor(engine, image, "python3", {}))

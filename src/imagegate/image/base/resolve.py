@@ -17,19 +17,24 @@ from imagegate.registry.credentials import engine_auth
 
 @dataclass(frozen=True)
 class Base:
+    """A pinned base image that the engine has."""
+
     image: Image
     # What follows FROM.
     name: str
 
 
-def pin_base(repository: Repository, engine: Engine, named: str | RecipeBase, refresh: bool) -> BasePin:
-    """What `named` stands for now. With `refresh`, a tag that was pulled before is asked for again."""
+def pin_base(
+    repository: Repository, engine: Engine, named: str | RecipeBase, refresh: bool = False
+) -> BasePin:
+    """Returns the pin of what `named` stands for now. With `refresh`, a tag pulled before is asked for again."""
     if isinstance(named, RecipeBase):
         return BasePin(recipe=named.recipe, hash=load_recipe(repository, named.recipe).hash)
     return _pin_without_pulling(engine, named, refresh) or _pin_by_pulling(engine, named)
 
 
 def needs_pull(engine: Engine, named: str | RecipeBase, refresh: bool) -> bool:
+    """Returns whether `pin_base` would pull an image."""
     return isinstance(named, str) and _pin_without_pulling(engine, named, refresh) is None
 
 
@@ -77,8 +82,8 @@ def _served_digest(reference: Reference) -> str:
 
 
 def find_base(repository: Repository, engine: Engine, pin: BasePin, variant: str) -> Base | None:
-    """The pinned base, if the engine has it already."""
-    name = base_name(repository, pin, variant)
+    """Returns the pinned base if the engine has it. Raises Drift if a local image or a recipe has changed."""
+    name = str(_pinned_recipe(repository, pin, variant).reference) if pin.recipe else _image_name(pin)
     image = engine.inspect(name)
     if pin.id and (image is None or image.id != pin.id):
         raise Drift(
@@ -90,19 +95,17 @@ def find_base(repository: Repository, engine: Engine, pin: BasePin, variant: str
 
 
 def obtain_base(repository: Repository, engine: Engine, pin: BasePin, variant: str) -> Base:
-    """The pinned base, pulled or built if need be."""
+    """Returns the pinned base, which it pulls or builds if the engine lacks it."""
     if base := find_base(repository, engine, pin, variant):
         return base
-    name = base_name(repository, pin, variant)
     if pin.recipe:
-        return Base(build_recipe(engine, _pinned_recipe(repository, pin, variant)), name)
-    reference = Reference.parse(name)
+        source = _pinned_recipe(repository, pin, variant)
+        return Base(build_recipe(engine, source), str(source.reference))
+    reference = Reference.parse(name := _image_name(pin))
     return Base(engine.pull(reference, engine_auth(reference.host)), name)
 
 
-def base_name(repository: Repository, pin: BasePin, variant: str) -> str:
-    if pin.recipe:
-        return str(_pinned_recipe(repository, pin, variant).reference)
+def _image_name(pin: BasePin) -> str:
     assert pin.reference
     return str(Reference.parse(pin.reference).with_digest(pin.digest)) if pin.digest else pin.reference
 

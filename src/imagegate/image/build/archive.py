@@ -5,64 +5,51 @@ it replaces no link and resets no folder's owner or mode. Every builder reads it
 """
 
 import io
+import posixpath
 import tarfile
 from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
 from typing import IO
 
-from imagegate.hashing import fingerprint
 from imagegate.host import blobs
-from imagegate.image.build.context import File
+from imagegate.image.build.context import EARLIEST_TIME, File, content_name
+from imagegate.image.inspect.survey import Place
 
-_EARLIEST_TIME = 1_000_000_000
-
-
-@dataclass(frozen=True)
-class Member:
-    # None for a new folder.
-    file: File | None
-    uid: int
-    gid: int
+# By absolute path: the file, or None for a new folder, and its owner and group.
+_Members = dict[str, tuple[File | None, int, int]]
 
 
-def size_of(file: File) -> int:
-    """Returns how many bytes the file has."""
-    return file.content.stat().st_size if isinstance(file.content, Path) else len(file.content)
+def archive(placed: Mapping[Place, File | None]) -> tuple[str, File]:
+    """Returns a name that follows the content, and a tar of these files and the new folders above them.
 
-
-def archive(members: Mapping[str, Member]) -> tuple[str, File]:
-    """Returns a name that follows the content, and the tar of these members, given by their absolute paths."""
-    described = {path: (m.file and (m.file.hash, m.file.mode), m.uid, m.gid) for path, m in members.items()}
-    name = f"{fingerprint(described)[:12]}.tar"
-    if sum(size_of(member.file) for member in members.values() if member.file) <= blobs.HELD_TOGETHER:
+    None stands for an empty folder.
+    """
+    members: _Members = {}
+    for place, file in placed.items():
+        path = place.path
+        members[path] = (file, place.uid, place.gid)
+        while (path := posixpath.dirname(path)) != place.existing_folder:
+            members[path] = (None, place.uid, place.gid)
+    described = {path: (file and (file.hash, file.mode), *owner) for path, (file, *owner) in members.items()}
+    name = f"{content_name(described)}.tar"
+    if sum(file.size for file in placed.values() if file) <= blobs.HELD_TOGETHER:
         held = io.BytesIO()
         _write(members, held)
         return name, File(held.getvalue())
-    with blobs.draft() as path:
-        with path.open("wb") as stream:
+    with blobs.draft() as draft:
+        with draft.open("wb") as stream:
             _write(members, stream)
-        return name, File(blobs.keep(path).path)
+        return name, File(blobs.keep(draft).path)
 
 
-def _write(members: Mapping[str, Member], stream: IO[bytes]) -> None:
+def _write(members: _Members, stream: IO[bytes]) -> None:
     with tarfile.open(fileobj=stream, mode="w", format=tarfile.PAX_FORMAT, encoding="utf-8") as tar:
-        for path, member in sorted(members.items()):
+        for path, (file, uid, gid) in sorted(members.items()):
             entry = tarfile.TarInfo(path.lstrip("/"))
-            entry.uid, entry.gid, entry.mtime = member.uid, member.gid, _EARLIEST_TIME
-            if (file := member.file) is None:
-                entry.type, entry.mode = tarfile.DIRTYPE, 0o755
+            entry.uid, entry.gid = uid, gid
+            if file is None:
+                entry.type, entry.mode, entry.mtime = tarfile.DIRTYPE, 0o755, EARLIEST_TIME
                 tar.addfile(entry)
-                continue
-            # Python takes bytecode for current if its source has the same size and time.
-            entry.size, entry.mode, entry.mtime = (
-                size_of(file),
-                file.mode,
-                entry.mtime + int(file.hash[:7], 16),
-            )
-            with (
-                file.content.open("rb")
-                if isinstance(file.content, Path)
-                else io.BytesIO(file.content) as data
-            ):
-                tar.addfile(entry, data)
+            else:
+                entry.size, entry.mode, entry.mtime = file.size, file.mode, file.mtime
+                with file.open() as data:
+                    tar.addfile(entry, data)

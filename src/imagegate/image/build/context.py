@@ -1,5 +1,6 @@
 """A build context: a Dockerfile and the files that it copies."""
 
+import io
 import os
 import shutil
 import stat
@@ -7,48 +8,90 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
+from typing import IO
 
 from imagegate.config.repository import Repository
 from imagegate.errors import BadInput
 from imagegate.hashing import fingerprint, sha256, sha256_of_file
+from imagegate.host.blobs import Blob, Data
 from imagegate.image.build.context_files import check_file, is_executable, select
 
 # An empty file of this name stands for the folder that holds it, and is not written itself.
 EMPTY_FOLDER = ".imagegate-empty"
-_EARLIEST_TIME = 1_000_000_000
+# The context's folder for all that imagegate adds.
+FOLDER = "imagegate-files"
+EARLIEST_TIME = 1_000_000_000
 
 
 @dataclass(frozen=True)
 class File:
+    """A file's content and mode."""
+
     # A path for what may be too large to hold in memory.
     content: bytes | Path
     mode: int = 0o644
 
+    @classmethod
+    def of(cls, data: Data, mode: int = 0o644) -> "File":
+        """Returns a file with this content, which stays on disk if it is there."""
+        return cls(data.path if isinstance(data, Blob) else data, mode)
+
     @cached_property
     def hash(self) -> str:
+        """Returns the SHA-256 of the content, or of the target's name if the file is a link."""
         if isinstance(self.content, bytes):
             return sha256(self.content)
-        return (
-            sha256(os.fsencode(self.content.readlink()))
-            if self.content.is_symlink()
-            else sha256_of_file(self.content)
-        )
+        if self.content.is_symlink():
+            return sha256(os.fsencode(self.content.readlink()))
+        return sha256_of_file(self.content)
+
+    @property
+    def size(self) -> int:
+        """Returns how many bytes the file has."""
+        return len(self.content) if isinstance(self.content, bytes) else self.content.stat().st_size
+
+    @property
+    def mtime(self) -> int:
+        """Returns a time that is made from the content, and so changes when that does.
+
+        BuildKit takes a file of the same name, size and time for unchanged (buildkit#2592), and Python does the
+        same for bytecode.
+        """
+        return EARLIEST_TIME + int(self.hash[:7], 16)
+
+    def open(self) -> IO[bytes]:
+        """Returns a stream of the content."""
+        return io.BytesIO(self.content) if isinstance(self.content, bytes) else self.content.open("rb")
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Some lines of a Dockerfile, and the files that they read."""
+
+    lines: list[str]
+    files: dict[str, File]
 
 
 @dataclass(frozen=True)
 class Context:
+    """A whole Dockerfile, and the files that it reads by their paths beside it."""
+
     dockerfile: str
     files: Mapping[str, File]
 
     @property
     def key(self) -> str:
-        return fingerprint(
-            self.dockerfile, {name: (file.hash, file.mode) for name, file in self.files.items()}
-        )
+        """Returns a hash of all that the builder gets."""
+        return fingerprint(self.dockerfile, {name: (f.hash, f.mode) for name, f in self.files.items()})
 
     def write(self, folder: Path) -> None:
         """Writes the Dockerfile and its files, so that plain `docker build` of `folder` builds them."""
         write_files({**self.files, "Dockerfile": File(self.dockerfile.encode())}, folder)
+
+
+def content_name(content: object) -> str:
+    """Returns a short name that follows `content`, so that BuildKit sees a change even after times were reset."""
+    return fingerprint(content)[:12]
 
 
 def write_files(files: Mapping[str, File], folder: Path) -> None:
@@ -65,10 +108,7 @@ def write_files(files: Mapping[str, File], folder: Path) -> None:
         if path.is_symlink():
             continue
         path.chmod(file.mode)
-        # BuildKit takes a file of the same name, size and time for unchanged (buildkit#2592), and
-        # Python does the same for bytecode. A time made from the content changes when that does.
-        moment = _EARLIEST_TIME + int(file.hash[:7], 16)
-        os.utime(path, (moment, moment))
+        os.utime(path, (file.mtime, file.mtime))
     for parent, _, _ in os.walk(folder):
         os.chmod(parent, 0o755)  # whatever the umask, since new folders reach the image as they are here
 

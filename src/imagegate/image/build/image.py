@@ -1,21 +1,29 @@
-"""From a pinned variant to its image."""
+"""From a pinned variant to its image, by a chain of steps that each return a frozen value.
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cache
+    kernels -> base -> prepared image -> surveyed files -> patched files -> plan -> context -> image
+
+Nothing is kept in memory between calls. A step that costs time keeps its result on disk, keyed by its inputs.
+"""
+
+from dataclasses import dataclass
 
 from imagegate import console
 from imagegate.engine.client import Engine, Image
-from imagegate.engine.connect import find_running
-from imagegate.errors import Drift
-from imagegate.image.base.resolve import find_base
-from imagegate.image.build.assembly import Assembly, assemble
-from imagegate.image.build.context import Context
-from imagegate.image.build.store import build_context, name_of
+from imagegate.engine.difference import first_difference
+from imagegate.errors import Reason, Refused
+from imagegate.host.blobs import Contents
+from imagegate.image.base.resolve import obtain_base
+from imagegate.image.build.kernel_target import kernel_target
+from imagegate.image.build.placement import SurveyedFiles, apply_overlays, overlay_paths, survey_files
+from imagegate.image.build.plan import BuildPlan, make_plan
+from imagegate.image.build.prepare import check_kit, prepare_image
+from imagegate.image.build.render import render_context
+from imagegate.image.build.store import build_afresh, build_context, name_of
 from imagegate.image.inputs import inputs_of
 from imagegate.image.inspect.baseline import survey_base
 from imagegate.image.labels import BuildLabels
 from imagegate.image.variant import Variant
+from imagegate.kernels.build import build_kernels
 from imagegate.kernels.pins import check_pins
 from imagegate.overlay.stack import Patched
 from imagegate.reference import Reference
@@ -23,45 +31,70 @@ from imagegate.reference import Reference
 
 @dataclass(frozen=True)
 class BuiltImage:
+    """A variant's image in an engine, with the values that it was built from."""
+
+    variant: Variant
+    engine: Engine
     image: Image
     # Its name in the engine.
     reference: Reference
-    assembly: Assembly
-    patched: Patched
+    base: Image
+    plan: BuildPlan
 
     @property
-    def base(self) -> Image:
-        return self.assembly.base.image
+    def originals(self) -> Contents:
+        """Returns each file that an overlay touches, as the first overlay finds it."""
+        return self.plan.surveyed.originals
 
     @property
-    def variant(self) -> Variant:
-        return self.assembly.variant
-
-    @property
-    def engine(self) -> Engine:
-        return self.assembly.engine
-
-    @property
-    def originals(self) -> Mapping[str, bytes | None]:
-        return self.assembly.originals
+    def patched(self) -> Patched:
+        """Returns the files that the overlays changed."""
+        return self.plan.patched
 
     def packages(self) -> dict[str, str]:
-        return self.assembly.packages()
+        """Returns the version of each package that the image has before its overlays."""
+        return self.plan.prepared.surveyor.survey(packages=True).packages
 
 
-def labels_of(variant: Variant) -> BuildLabels:
-    return BuildLabels(
+def survey_variant(variant: Variant, engine: Engine, pinned: bool = False) -> SurveyedFiles:
+    """Returns the files that the variant touches. With `pinned`, raises Drift for a kernel that is not as pinned."""
+    # The repository's own files come first, so that a mistake in them is found before a base is pulled.
+    check_kit(variant)
+    kernels = build_kernels(variant.repository, variant.config, kernel_target(variant, engine))
+    if pinned:
+        check_pins(kernels, variant.pins.kernels, variant.name)
+    paths = overlay_paths(variant)
+    base = obtain_base(variant.repository, engine, variant.pins.base, variant.name)
+    return survey_files(prepare_image(variant, engine, base), paths, kernels)
+
+
+def plan_image(variant: Variant, engine: Engine) -> BuildPlan:
+    """Returns the plan of the variant's image. Raises Drift unless every pin holds."""
+    surveyed = survey_variant(variant, engine, pinned=True)
+    patched = apply_overlays(surveyed, variant.overlays_on, pinned=True)
+    labels = BuildLabels(
         variant=variant.name,
         pins=variant.pins.build_hash(variant.enabled),
         inputs=inputs_of(variant).hash,
         enabled=variant.enabled,
         stand_in=variant.pins.base.stand_in,
         diagnostic=variant.pins.diagnostic_overlays(variant.enabled),
+        baseline=survey_base(engine, surveyed.prepared.base.image, variant.config),
     )
+    return make_plan(surveyed, patched, labels)
+
+
+def build_image(variant: Variant, engine: Engine) -> BuiltImage:
+    """Returns the variant's image. The builder is started only if no earlier build had the same context."""
+    announce(variant)
+    plan = plan_image(variant, engine)
+    base = plan.prepared.base.image
+    image = build_context(engine, variant, render_context(plan), base)
+    return BuiltImage(variant, engine, image, name_of(variant, image), base, plan)
 
 
 def announce(variant: Variant) -> None:
-    """Say so if this image can never be more than a rehearsal."""
+    """Warns if only a rehearsal channel would take the variant's image."""
     if variant.pins.base.stand_in:
         console.warn(
             f"{variant.name} is pinned to its stand-in ({variant.pins.base}), not to {variant.config.base}. "
@@ -71,43 +104,22 @@ def announce(variant: Variant) -> None:
         console.warn(f"{', '.join(diagnostic)} is diagnostic, so only a rehearsal channel takes this image.")
 
 
-def engine_with_base(variant: Variant) -> Engine | None:
-    """For `--dry`: the engine, if the context can be worked out without starting, pulling or building."""
-    engine = find_running(variant.config.runs_on)
-    if engine is None or find_base(variant.repository, engine, variant.pins.base, variant.name) is None:
-        return None
-    return None if assemble(variant, engine).skeleton.changes_base else engine
-
-
-def render_context(variant: Variant, engine: Engine) -> tuple[Context, Patched]:
-    """The build context, after every pin has been checked."""
-    assembly = assemble(variant, engine)
-    check_pins(assembly.kernels, variant.pins.kernels, variant.name)
-    patched = assembly.patched(variant.overlays_on, pinned=True)
-    _check_locations(assembly)
-    labels = replace(labels_of(variant), baseline=survey_base(engine, assembly.base.image, variant.config))
-    return assembly.context(patched, labels), patched
-
-
-@cache
-def build_image(variant: Variant, engine: Engine) -> BuiltImage:
-    announce(variant)
-    assembly = assemble(variant, engine)
-    context, patched = render_context(variant, engine)
-    image = build_context(engine, variant, context, assembly.base.image)
-    return BuiltImage(image, name_of(variant, image), assembly, patched)
-
-
-def _check_locations(assembly: Assembly) -> None:
-    variant = assembly.variant
-    moved = [
-        f"{path}: pinned at {', '.join(pinned)}, found at {', '.join(found)}"
-        for path, found in assembly.locations.items()
-        if (pinned := variant.pins.locations.get(path, ())) != found
-    ]
-    if moved:
-        raise Drift(
-            "the image's Python no longer finds the patched files where they were pinned",
-            details=moved,
-            remedy=f"If the change of `env`, `python` or template is meant, run: invoke pin --variant={variant.name}",
+def check_reproducible(built: BuiltImage) -> str:
+    """Returns the image ID that two more builds with no cache both give. Raises Refused if they differ."""
+    variant, engine, context, role = built.variant, built.engine, render_context(built.plan), "rebuilt"
+    first, second = (
+        build_afresh(engine, variant, context, built.base, role, no_cache=True) for _ in range(2)
+    )
+    try:
+        if first.id == second.id:
+            return first.id
+        difference = first_difference(engine, first, second) or "the config differs, as in its build times"
+        raise Refused(
+            f"two clean builds of {variant.name} gave two images: {first.short_id} and {second.short_id}",
+            [Reason("not-reproducible", None, difference)],
+            remedy="Times are fixed only by Podman, or by a `builder:` with BuildKit 0.13 or later. "
+            "Any other difference comes from a step of the template.",
         )
+    finally:
+        for image in (first, second):
+            engine.remove(str(name_of(variant, image, role)))

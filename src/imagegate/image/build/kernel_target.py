@@ -10,6 +10,7 @@ from imagegate.kernels.build import KernelTarget
 
 
 def kernel_target(variant: Variant, engine: Engine) -> KernelTarget:
+    """Returns the variant's base as the kernel build sees it. Nothing is pulled or run until the build asks."""
     repository, config = variant.repository, variant.config
 
     def base() -> Image:
@@ -20,8 +21,7 @@ def kernel_target(variant: Variant, engine: Engine) -> KernelTarget:
         return Surveyor(engine, image, config.python, config.environment(image.env)).cxx11_abi()
 
     def resolve_image(named: str | RecipeBase) -> Image:
-        pin = pin_base(repository, engine, named, refresh=False)
-        return obtain_base(repository, engine, pin, variant.name).image
+        return obtain_base(repository, engine, pin_base(repository, engine, named), variant.name).image
 
     return KernelTarget(
         engine=lambda: engine,

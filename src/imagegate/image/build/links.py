@@ -24,7 +24,7 @@ def followed(
         path: others
         for path, located in found.items()
         if path not in said
-        and (others := _also_changed(located))
+        and (others := also_changed(located))
         and tuple(pinned_at.get(path, ())) == tuple(place.path for place in located.places)
     }
     for path, others in list(as_pinned.items())[:_MOST_SHOWN]:
@@ -59,5 +59,6 @@ def check_shared_folders(paths: Collection[str], located: Mapping[str, Located])
         )
 
 
-def _also_changed(located: Located) -> list[str]:
+def also_changed(located: Located) -> list[str]:
+    """Returns the other paths that an edit of this file would change, if it went through its links."""
     return [*(place.path for place in located.places if place.link), *located.shared_with]

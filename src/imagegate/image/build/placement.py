@@ -1,45 +1,87 @@
-"""From finished files to the Dockerfile steps that put each at its real path, with its owner and mode."""
+"""Where the files of the overlays and kernels go in the prepared image, and what the overlays make of them."""
 
-import json
-import posixpath
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from imagegate.errors import Drift
-from imagegate.hashing import fingerprint, sha256
-from imagegate.host.blobs import Blob, Data, unread
-from imagegate.image.build.archive import Member, archive, size_of
-from imagegate.image.build.context import File
-from imagegate.image.build.dockerfile import instructions
-from imagegate.image.inspect.survey import Located, Place
-from imagegate.overlay.contents import with_execute_bits
+from imagegate import console
+from imagegate.errors import BadInput, Drift
+from imagegate.host.blobs import Contents, Data, unread
+from imagegate.image.build import links
+from imagegate.image.build.prepare import PreparedImage
+from imagegate.image.inspect.survey import Located
+from imagegate.image.variant import Variant
+from imagegate.kernels.build import BuiltKernel
 from imagegate.overlay.diffs.unified import NO_FILE
 from imagegate.overlay.source import OverlaySource
-from imagegate.overlay.stack import Patched
-
-FOLDER = "imagegate-files"
-_REMOVE = "import os, sys; [os.remove(path) for path in sys.argv[1:] if os.path.lexists(path)]"
-_REMOVE_LISTED = (
-    "import json, os, sys; paths = [*json.load(open(sys.argv[1])), sys.argv[1]]; "
-    "[os.remove(path) for path in paths if os.path.lexists(path)]"
-)
-# More paths go into a file, since a command line has a limit.
-_MOST_ARGUMENTS = 200
-# Each COPY is a layer, and an image holds 125.
-MOST_COPIES = 8
-# A folder with this many bytes keeps a layer of its own, which an edit elsewhere does not push again.
-_HEAVY = 16 << 20
+from imagegate.overlay.stack import Patched, apply_stack
 
 
 @dataclass(frozen=True)
-class Steps:
-    lines: list[str]
-    files: dict[str, File]
+class SurveyedFiles:
+    """The files that a variant touches, by the paths that its overlays and kernels name."""
+
+    prepared: PreparedImage
+    kernels: tuple[BuiltKernel, ...]
+    kernel_files: Mapping[str, bytes]
+    # Each file that an overlay touches, on or off, as the prepared image has it.
+    originals: Contents
+    located: Mapping[str, Located]
+    # The paths whose edits go through a link. Any other file takes its link's place.
+    through_links: Collection[str]
+
+    @property
+    def locations(self) -> dict[str, tuple[str, ...]]:
+        """Returns the real paths of each file that an overlay touches, as the pins hold them."""
+        return {
+            path: tuple(place.path for place in self.located[path].places) for path in sorted(self.originals)
+        }
+
+
+def overlay_paths(variant: Variant) -> set[str]:
+    """Returns the paths that the overlays touch. Litter counts only while the pins name it, since pins must hold."""
+    litter = {path for overlay in variant.overlays for path in overlay.litter}
+    pinned = sorted(litter & _pinned_locations(variant).keys()) if litter else []
+    if pinned:
+        console.warn(
+            f"the pins name a desktop's litter, so the image has it: {', '.join(pinned[:10])}. "
+            f"Delete those files, and run: invoke pin --variant={variant.name}"
+        )
+    return {*pinned, *(path for overlay in variant.overlays for path in overlay.paths())}
+
+
+def survey_files(prepared: PreparedImage, paths: set[str], kernels: tuple[BuiltKernel, ...]) -> SurveyedFiles:
+    """Returns where the overlays' `paths` and the kernels' files lie in the image, and what those paths hold now."""
+    variant, surveyor = prepared.variant, prepared.surveyor
+    kernel_files = {path: data for kernel in kernels for path, data in kernel.files.items()}
+    found = surveyor.locate({*paths, *kernel_files})
+    linked = {path: each for path, each in found.items() if links.also_changed(each)}
+    followed = links.followed(variant.overlays, linked, _pinned_locations(variant) if linked else {})
+    located = {path: each if path in followed else links.without_links(each) for path, each in found.items()}
+    originals = surveyor.contents({path: found[path] for path in paths})
+    return SurveyedFiles(prepared, kernels, kernel_files, originals, located, followed)
+
+
+def apply_overlays(surveyed: SurveyedFiles, on: Collection[str], pinned: bool = False) -> Patched:
+    """Returns the files as the overlays in `on` leave them.
+
+    Raises Drift if one has no place in the image, or if `pinned` and a result or a place is not the pinned one.
+    """
+    variant, located = surveyed.prepared.variant, surveyed.located
+    pins = variant.pins.overlays if pinned else None
+    patched = apply_stack(
+        variant.overlays, surveyed.originals, on=on, pins=pins, variant=variant.name, remember=True
+    )
+    check_targets(patched.files, located)
+    _check_removals(variant.overlays, located)
+    _check_folders(surveyed.prepared.surveyor.locate(patched.empty_folders))
+    links.check_shared_folders([p for p in patched.files if p not in surveyed.through_links], located)
+    if pinned:
+        _check_locations(variant, surveyed.locations)
+    return patched
 
 
 def check_targets(changes: Mapping[str, Data | None], located: Mapping[str, Located]) -> None:
-    """A file for a package that the image lacks would land where nothing imports it."""
+    """Raises Drift for a file that is a folder in the image, has two spellings, or lands where nothing imports it."""
     brings_wheel = any(".dist-info/" in path for path in changes)
     problems = []
     spellings: dict[str, str] = {}
@@ -61,7 +103,7 @@ def check_targets(changes: Mapping[str, Data | None], located: Mapping[str, Loca
         )
 
 
-def check_removals(overlays: Iterable[OverlaySource], located: Mapping[str, Located]) -> None:
+def _check_removals(overlays: Iterable[OverlaySource], located: Mapping[str, Located]) -> None:
     """A file that a diff removes from a package which the image lacks would pass for one that is gone already."""
     steps = [step for overlay in overlays for step in overlay.steps]
     brought = {step.path.split("/")[0] for step in steps if step.content or (step.diff and step.diff.creates)}
@@ -81,7 +123,7 @@ def check_removals(overlays: Iterable[OverlaySource], located: Mapping[str, Loca
         )
 
 
-def check_folders(folders: Mapping[str, Located]) -> None:
+def _check_folders(folders: Mapping[str, Located]) -> None:
     """An empty folder may not take the place of a file."""
     if taken := [path for path, located in folders.items() if located.places[0].mode is not None]:
         raise Drift(
@@ -91,80 +133,26 @@ def check_folders(folders: Mapping[str, Located]) -> None:
         )
 
 
-def removal(
-    changes: Mapping[str, Data | None], located: Mapping[str, Located], python: str, user: str
-) -> Steps:
-    """Remove deleted files, and the bytecode of all changed ones, which could win over their source."""
-    doomed: set[str] = set()
-    for path, content in unread(changes).items():
-        for place in located[path].places:
-            doomed.update(place.bytecode, [place.path] if content is None else [])
-    if not doomed:
-        return Steps([], {})
-    steps, argv = Steps([], {}), [_REMOVE, *sorted(doomed)]
-    if len(doomed) > _MOST_ARGUMENTS:
-        listed = json.dumps(sorted(doomed), indent=0).encode()
-        name = f"removed-{sha256(listed)[:12]}.json"
-        steps = Steps(
-            [instructions.copy(f"{FOLDER}/{name}", f"/{name}", 0, 0)], {f"{FOLDER}/{name}": File(listed)}
+def _check_locations(variant: Variant, locations: Mapping[str, tuple[str, ...]]) -> None:
+    moved = [
+        f"{path}: pinned at {', '.join(pinned)}, found at {', '.join(found)}"
+        for path, found in locations.items()
+        if (pinned := variant.pins.locations.get(path, ())) != found
+    ]
+    if moved:
+        raise Drift(
+            "the image's Python no longer finds the patched files where they were pinned",
+            details=moved,
+            remedy=f"If the change of `env`, `python` or template is meant, run: invoke pin --variant={variant.name}",
         )
-        argv = [_REMOVE_LISTED, f"/{name}"]
-    run = instructions.exec_form("RUN", [python, "-B", "-S", "-c", *argv])
-    steps.lines.extend(["USER 0:0", run, f"USER {user}"] if user else [run])
-    return steps
 
 
-def copies(patched: Patched, located: Mapping[str, Located], folders: Collection[Place] = ()) -> Steps:
-    """One COPY for each folder and owner, and one ADD for all that would make too many, and for empty `folders`.
-
-    Each goes into a real folder that exists, so it replaces no link (moby#41035) and resets no folder's
-    owner or mode, as a tree copied onto / would.
-    """
-    groups: dict[tuple[str, int, int], dict[str, File]] = defaultdict(dict)
-    for place, file in _files(patched, located):
-        inside = posixpath.relpath(place.path, place.existing_folder)
-        groups[place.existing_folder, place.uid, place.gid][inside] = file
-    own_layer = list(groups)
-    if len(groups) > MOST_COPIES:
-        sizes = {group: sum(map(size_of, files.values())) for group, files in groups.items()}
-        heaviest = sorted(groups, key=lambda group: (-sizes[group], group))[:MOST_COPIES]
-        own_layer = [group for group in heaviest if sizes[group] >= _HEAVY]
-    steps = Steps([], {})
-    for folder, uid, gid in sorted(own_layer):
-        files = groups.pop((folder, uid, gid))
-        # Named by content, which still tells BuildKit of a change after git or tar has reset the times.
-        source = (
-            f"{FOLDER}/{fingerprint({name: (file.hash, file.mode) for name, file in files.items()})[:12]}"
-        )
-        steps.lines.append(instructions.copy(f"{source}/", posixpath.join(folder, ""), uid, gid))
-        steps.files.update({f"{source}/{name}": file for name, file in files.items()})
-    members: dict[str, Member] = {}
-    for place in (place for place in folders if not place.is_directory):
-        members |= _members(place.existing_folder, place.path, Member(None, place.uid, place.gid))
-    for (folder, uid, gid), files in groups.items():
-        for name, file in files.items():
-            members |= _members(folder, posixpath.join(folder, name), Member(file, uid, gid))
-    if members:
-        name, tar = archive(members)
-        steps.lines.append(instructions.exec_form("ADD", [f"{FOLDER}/{name}", "/"]))
-        steps.files[f"{FOLDER}/{name}"] = tar
-    return steps
-
-
-def _files(patched: Patched, located: Mapping[str, Located]) -> Iterator[tuple[Place, File]]:
-    for path, content in unread(patched.files).items():
-        if content is None:
-            continue
-        executable = True if path in patched.executable else False if path in patched.not_executable else None
-        inherited = located[patched.origins[path]].places[0].mode if path in patched.origins else None
-        for place in located[path].places:
-            mode = next(mode for mode in (inherited, place.mode, 0o644) if mode is not None)
-            source = content.path if isinstance(content, Blob) else content
-            yield place, File(source, with_execute_bits(mode, executable))
-
-
-def _members(existing_folder: str, path: str, member: Member) -> Iterator[tuple[str, Member]]:
-    """The member, and the new folders above it."""
-    yield path, member
-    while (path := posixpath.dirname(path)) != existing_folder:
-        yield path, Member(None, member.uid, member.gid)
+def _pinned_locations(variant: Variant) -> Mapping[str, tuple[str, ...]]:
+    """Those of the pins that stand for this base. While `pin` runs, the variant has none, and the file may."""
+    if variant.pins.locations:
+        return variant.pins.locations
+    try:
+        stored = variant.repository.pins_if_any(variant.name)
+    except BadInput:
+        return {}
+    return stored.locations if stored and stored.base == variant.pins.base else {}

@@ -14,7 +14,10 @@ from imagegate.reference import Reference
 
 
 def build_context(engine: Engine, variant: Variant, context: Context, base: Image, role: str = "") -> Image:
-    """`role` sets an image that is no release apart: `setup` or `control`."""
+    """Returns the context's image, and builds it only if the engine has none from the same context and base.
+
+    `role` sets an image that is no release apart: `setup` or `control`.
+    """
     key = fingerprint(context.key, base.id, variant.config.build_args)
     record = storage.cache_dir() / "builds" / fingerprint(engine.host, key)
     with storage.lock(record, f"building {variant.name}"):
@@ -31,6 +34,7 @@ def build_context(engine: Engine, variant: Variant, context: Context, base: Imag
 def build_afresh(
     engine: Engine, variant: Variant, context: Context, base: Image, role: str, no_cache: bool = False
 ) -> Image:
+    """Runs the builder, and returns its image. Raises Drift unless that stands on `base`."""
     config = variant.config
     options = builder.Options(
         build_args=config.build_args,
@@ -61,5 +65,5 @@ def build_afresh(
 
 
 def name_of(variant: Variant, image: Image, role: str = "") -> Reference:
-    """Tagged by its ID, so that a name which was printed once never comes to mean another image."""
+    """Returns the image's name in the engine. The tag is its ID, so the name never comes to mean another image."""
     return local_name(f"{role}/{variant.name}" if role else variant.name, image.id.removeprefix("sha256:"))

@@ -45,7 +45,7 @@ class Baseline(msgspec.Struct, frozen=True, omit_defaults=True):
     driver_files: dict[str, str] = {}
 
 
-class _Answer(msgspec.Struct, frozen=True):
+class _BaselineAnswer(msgspec.Struct, frozen=True):
     environment: package_set.Environment
     drivers: dict[str, Driver]
     driver_files: dict[str, str]
@@ -83,7 +83,7 @@ def _survey(engine: Engine, job: Job, python: str, request: object) -> Baseline:
     for program in dict.fromkeys([python, "python3", "/opt/conda/bin/python3"]):
         run = run_probe(engine, job, program, "imagegate.image.inspect.probes.baseline", request)
         if run.answered:
-            return _baseline(msgspec.convert(run.answer, _Answer))
+            return _baseline(msgspec.convert(run.answer, _BaselineAnswer))
         if run.finished.status not in (126, 127) and not any(s in run.finished.log for s in _NO_PYTHON):
             raise Unavailable(
                 f"the packages of the base {job.image.short_id} could not be listed with `{program}`",
@@ -93,7 +93,7 @@ def _survey(engine: Engine, job: Job, python: str, request: object) -> Baseline:
     return Baseline()
 
 
-def _baseline(answer: _Answer) -> Baseline:
+def _baseline(answer: _BaselineAnswer) -> Baseline:
     packages: dict[str, tuple[str, ...]] = {}
     for each in answer.environment.distributions:
         packages[each.folder] = (*packages.get(each.folder, ()), f"{each.name}=={each.version}")

@@ -38,6 +38,8 @@ class Place(msgspec.Struct, frozen=True):
 
 
 class Located(msgspec.Struct, frozen=True):
+    """Where a path that an overlay or a kernel names lies in an image."""
+
     # The one that Python imports, then the same file in any twin of its package.
     places: tuple[Place, ...]
     has_package: bool
@@ -48,15 +50,18 @@ class Located(msgspec.Struct, frozen=True):
 
 
 class Survey(msgspec.Struct, frozen=True):
+    """An image's versions of Python and glibc, and the packages and files that were asked for."""
+
     python: str
     glibc: str
-    site_packages: str
     packages: dict[str, str]
     files: dict[str, Located]
 
 
 @dataclass(frozen=True)
 class Surveyor:
+    """Asks an image's own Python about the image. Each answer is kept in the cache, by the image's ID."""
+
     engine: Engine
     image: Image
     python: str
@@ -64,13 +69,19 @@ class Surveyor:
     env: Mapping[str, str]
 
     def survey(self, paths: Collection[str] = (), packages: bool = False) -> Survey:
+        """Returns where `paths` lie, and with `packages` the version of each Python and Debian package."""
         return self._ask("survey", {"paths": sorted(paths), "packages": packages}, Survey)
 
+    def locate(self, paths: Collection[str]) -> dict[str, Located]:
+        """Returns where each of these files is, or would go. With no paths, no container is started."""
+        return self.survey(paths).files if paths else {}
+
     def cxx11_abi(self) -> bool | None:
+        """Returns whether the image's torch has the C++11 ABI, or None if it has no torch."""
         return self._ask("torch_abi", {}, bool | None)  # type: ignore[arg-type]
 
     def contents(self, located: Mapping[str, Located]) -> Contents:
-        """Each file's content, or None where there is no such file. Memory does not grow with their size."""
+        """Returns each file's content, or None where there is none. Memory does not grow with their size."""
         contents: dict[str, Data | None] = dict.fromkeys(located)
         allowance = blobs.Allowance()
         with ImageFiles(self.engine, self.image) as files:
@@ -79,8 +90,7 @@ class Surveyor:
                     continue
                 blob = blobs.cached(place.sha256) if place.sha256 else None
                 if blob is None:
-                    with blobs.draft() as draft:
-                        blob = blobs.keep(draft) if files.download(place.path, draft) else None
+                    blob = download(files, place.path)
                 contents[path] = (
                     blobs.read_all(blob) if blob is not None and allowance.take(len(blob)) else blob
                 )
@@ -105,3 +115,9 @@ class Surveyor:
             )
         storage.write_atomically(remembered, msgspec.json.encode(run.answer))
         return msgspec.convert(run.answer, schema)
+
+
+def download(files: ImageFiles, path: str) -> blobs.Blob | None:
+    """Returns a file of an image as a blob of the cache, or None if the image has no such file."""
+    with blobs.draft() as draft:
+        return blobs.keep(draft) if files.download(path, draft) else None

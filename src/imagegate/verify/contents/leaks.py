@@ -13,15 +13,14 @@ from imagegate.engine.files import ImageFiles
 from imagegate.errors import Reason, Refused
 from imagegate.hashing import fingerprint, sha256
 from imagegate.host import secret_values, storage
-from imagegate.host.blobs import Data, opened
 from imagegate.host.credentials import find_credentials
 from imagegate.host.mask import signing_key
 from imagegate.host.secret_values import Fingerprint
-from imagegate.image.build.controls import build_controls
+from imagegate.image.build.context import File
+from imagegate.image.build.controls import controls_for
 from imagegate.image.build.image import BuiltImage
-from imagegate.image.proofs import controls_of
+from imagegate.image.proofs import needed_controls
 from imagegate.verify.contents import template_layers
-from imagegate.verify.contents.additions import placed_files, required_wheels
 from imagegate.verify.contents.masking import mask_for
 from imagegate.verify.contents.scanning import RULES_VERSION, Find, Scanner, search_text
 from imagegate.verify.contents.template_layers import without
@@ -86,18 +85,21 @@ def _reason(find: Find) -> Reason:
 
 def _finds(built: BuiltImage) -> list[Find]:
     """Remembered by image, so that a push with nothing new reads nothing."""
-    variant, engine = built.variant, built.engine
+    variant = built.variant
     secrets = secret_values.fingerprints(variant.config.secrets)
-    keys = sorted({key for stage in variant.stages for key in controls_of(variant, stage)})
+    keys = sorted(needed_controls(variant))
     sought = sorted(secret.digest for secret in secrets)
     # Other edits can give the same image, and other controls.
     name = fingerprint(RULES_VERSION, built.image.id, variant.pins.overlays, keys, sought)
     path = storage.state_dir() / "scans" / name
     with suppress(FileNotFoundError, msgspec.DecodeError):
         return msgspec.json.decode(path.read_bytes(), type=list[Find])
-    controls = build_controls(variant, engine, keys).values()
+    controls = controls_for(built, keys).values()
     with console.step(f"Looking for secrets in {variant.name}"):
-        finds = [*_in_image(built, built.image, placed_files(built), secrets), *_in_wheels(built, secrets)]
+        finds = [
+            *_in_image(built, built.image, built.plan.files.items(), secrets),
+            *_in_wheels(built, secrets),
+        ]
         for control in controls:
             found = _in_image(built, control, _files_between_edits(built, control), secrets)
             finds += [msgspec.structs.replace(find, in_control=True) for find in without(found, finds)]
@@ -106,16 +108,16 @@ def _finds(built: BuiltImage) -> list[Find]:
 
 
 def _in_image(
-    built: BuiltImage, image: Image, placed: Iterable[tuple[str, Data]], secrets: Collection[Fingerprint]
+    built: BuiltImage, image: Image, placed: Iterable[tuple[str, File]], secrets: Collection[Fingerprint]
 ) -> list[Find]:
-    assembly, engine = built.assembly, built.engine
+    prepared, engine = built.plan.prepared, built.engine
     finds = without(_in_settings(engine, image, secrets), _in_settings(engine, built.base, secrets))
-    if template_layers.has_late_steps(assembly):
-        layers = template_layers.added_layers(assembly, image)
+    if template_layers.has_late_steps(prepared):
+        layers = template_layers.added_layers(prepared, image)
     else:
-        layers = template_layers.early_layers(assembly, image)
+        layers = template_layers.early_layers(prepared, image)
         finds += _in_placed_files(built, placed, secrets)
-    return [*finds, *(find for scan in template_layers.scans(assembly, image, layers) for find in scan.finds)]
+    return [*finds, *(find for scan in template_layers.scans(prepared, image, layers) for find in scan.finds)]
 
 
 def _in_settings(engine: Engine, image: Image, secrets: Collection[Fingerprint]) -> list[Find]:
@@ -129,48 +131,42 @@ def _in_settings(engine: Engine, image: Image, secrets: Collection[Fingerprint])
 
 
 def _in_placed_files(
-    built: BuiltImage, placed: Iterable[tuple[str, Data]], secrets: Collection[Fingerprint]
+    built: BuiltImage, placed: Iterable[tuple[str, File]], secrets: Collection[Fingerprint]
 ) -> list[Find]:
     finds = _scanned(placed, secrets)
-    paths, located = {find.path for find in finds}, built.assembly.located
+    paths, located = {find.path for find in finds}, built.plan.surveyed.located
     originals = (
-        (place.path, content)
-        for name, content in built.assembly.originals.data.items()
+        (place.path, File.of(content))
+        for name, content in built.originals.data.items()
         for place in located[name].places
         if content is not None and place.path in paths
     )
     return without(finds, _scanned(originals, secrets))
 
 
-def _scanned(files: Iterable[tuple[str, Data]], secrets: Collection[Fingerprint]) -> tuple[Find, ...]:
+def _scanned(files: Iterable[tuple[str, File]], secrets: Collection[Fingerprint]) -> tuple[Find, ...]:
     scanner = Scanner(secrets)
-    for path, content in files:
-        with opened(content) as stream:
-            scanner.read(path, len(content), stream)
+    for path, file in files:
+        with file.open() as stream:
+            scanner.read(path, file.size, stream)
     return scanner.result().finds
 
 
 def _in_wheels(built: BuiltImage, secrets: Collection[Fingerprint]) -> tuple[Find, ...]:
     """Only where the layer that they were installed in is not read."""
-    assembly, scanner = built.assembly, Scanner(secrets)
-    if not (template_layers.has_late_steps(assembly) or template_layers.early_layers(assembly, built.image)):
-        for wheel in required_wheels(built):
-            with wheel.open("rb") as file:
-                scanner.read(f"/{wheel.name}", wheel.stat().st_size, file)
-    return scanner.result().finds
-
-
-def _files_between_edits(built: BuiltImage, control: Image) -> Iterator[tuple[str, bytes]]:
-    """A control lacks some edits, so a file with several may be neither as in the image nor as in the base."""
-    assembly, variant = built.assembly, built.variant
-    edits = Counter(
-        step.path
-        for overlay in variant.overlays
-        if overlay.name in variant.overlays_on
-        for step in overlay.steps
+    prepared = built.plan.prepared
+    is_read = template_layers.has_late_steps(prepared) or template_layers.early_layers(prepared, built.image)
+    return (
+        () if is_read else _scanned(((f"/{wheel.name}", File(wheel)) for wheel in prepared.wheels), secrets)
     )
-    with ImageFiles(assembly.engine, control) as files:
+
+
+def _files_between_edits(built: BuiltImage, control: Image) -> Iterator[tuple[str, File]]:
+    """A control lacks some edits, so a file with several may be neither as in the image nor as in the base."""
+    on = (overlay for overlay in built.variant.overlays if overlay.name in built.variant.overlays_on)
+    edits = Counter(step.path for overlay in on for step in overlay.steps)
+    with ImageFiles(built.engine, control) as files:
         for name in (name for name, count in edits.items() if count > 1):
-            for place in assembly.located[name].places:
+            for place in built.plan.surveyed.located[name].places:
                 if (content := files.read(place.path)) is not None:
-                    yield place.path, content
+                    yield place.path, File(content)

@@ -70,12 +70,14 @@ class Find(msgspec.Struct, frozen=True):
 
 
 class Scan(msgspec.Struct, frozen=True):
+    """The secrets in a set of files, and the largest things among them."""
+
     finds: tuple[Find, ...] = ()
     largest: tuple[Addition, ...] = ()
 
 
 class Scanner:
-    """Give it each file of a layer, then ask for the result."""
+    """Searches the files of one layer. Give it each file, then ask for the result."""
 
     def __init__(self, secrets: Collection[Fingerprint]) -> None:
         self._secrets = secrets

@@ -12,7 +12,7 @@ from imagegate.engine.files import ImageFiles
 from imagegate.hashing import fingerprint
 from imagegate.host import secret_values, storage
 from imagegate.host.secret_values import Fingerprint
-from imagegate.image.build.assembly import Assembly
+from imagegate.image.build.prepare import PreparedImage
 from imagegate.verify.contents.scanning import RULES_VERSION, Find, Scan, Scanner, scan_layer
 
 _ADDS_FILES = re.compile(r"(?im)^\s*(?:RUN|COPY|ADD)\b")
@@ -23,33 +23,33 @@ class _Remembered(msgspec.Struct, frozen=True):
     searched_for: frozenset[str]
 
 
-def has_late_steps(assembly: Assembly) -> bool:
+def has_late_steps(prepared: PreparedImage) -> bool:
     """Returns whether the template adds files after the overlays, so that each edit makes those layers anew."""
-    return bool(_ADDS_FILES.search(assembly.skeleton.tail))
+    return bool(_ADDS_FILES.search(prepared.skeleton.tail))
 
 
-def early_layers(assembly: Assembly, image: Image) -> tuple[str, ...]:
+def early_layers(prepared: PreparedImage, image: Image) -> tuple[str, ...]:
     """Returns the layers of the steps before the overlays, with that of `requirements` if there are any steps."""
-    base = assembly.base.image
-    if not assembly.skeleton.has_steps or assembly.unpatched.size == base.size:
+    base = prepared.base.image
+    if not prepared.skeleton.has_steps or prepared.image.size == base.size:
         return ()
-    return image.layers[len(base.layers) : len(assembly.unpatched.layers)]
+    return image.layers[len(base.layers) : len(prepared.image.layers)]
 
 
-def added_layers(assembly: Assembly, image: Image) -> tuple[str, ...]:
+def added_layers(prepared: PreparedImage, image: Image) -> tuple[str, ...]:
     """Returns every layer above the base."""
-    return image.layers[len(assembly.base.image.layers) :]
+    return image.layers[len(prepared.base.image.layers) :]
 
 
-def scans(assembly: Assembly, image: Image, layers: Sequence[str]) -> list[Scan]:
+def scans(prepared: PreparedImage, image: Image, layers: Sequence[str]) -> list[Scan]:
     """Returns the scan of each layer, less what the base had. The image is exported only for one that is new here."""
-    base = assembly.base.image
-    secrets = secret_values.fingerprints(assembly.variant.config.secrets)
+    base = prepared.base.image
+    secrets = secret_values.fingerprints(prepared.variant.config.secrets)
     sought = frozenset(secret.digest for secret in secrets)
     known = {layer: found for layer in layers if (found := _recall(_path(base, layer)))}
     if unread := {layer for layer in layers if layer not in known or sought - known[layer].searched_for}:
-        with ImageFiles(assembly.engine, base) as base_files:
-            for layer, archive in exported_layers(assembly.engine, image, unread, image.size - base.size):
+        with ImageFiles(prepared.engine, base) as base_files:
+            for layer, archive in exported_layers(prepared.engine, image, unread, image.size - base.size):
                 scan = scan_layer(archive, secrets)
                 earlier = known[layer].scan.finds if layer in known else ()
                 finds = dict.fromkeys([*earlier, *_not_in_base(scan.finds, base_files, secrets)])

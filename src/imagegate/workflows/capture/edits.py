@@ -17,7 +17,7 @@ from imagegate.engine.client import Engine
 from imagegate.errors import BadInput
 from imagegate.hashing import sha256
 from imagegate.image import labels
-from imagegate.image.build.assembly import Assembly
+from imagegate.image.build.placement import SurveyedFiles, apply_overlays
 from imagegate.image.inspect.survey import Surveyor
 
 SHELL_LABEL = f"{labels.PREFIX}shell"
@@ -38,14 +38,23 @@ _PERSONAL_REASON = "may hold a secret; --only takes it"
 
 @dataclass(frozen=True)
 class Edit:
+    """One file's content before and after a person changed it."""
+
     # None where there is no such file.
     before: bytes | None
     after: bytes | None
     executable: bool = False
 
+    @property
+    def kind(self) -> str:
+        """Returns "added", "changed" or "deleted"."""
+        return "deleted" if self.after is None else "added" if self.before is None else "changed"
+
 
 @dataclass
 class Edits:
+    """The changes that were found."""
+
     # By the path that an overlay would name.
     files: dict[str, Edit] = field(default_factory=dict)
     # Changes that are not taken, each with the reason.
@@ -53,20 +62,22 @@ class Edits:
 
 
 def shell_mark(repository: Repository) -> str:
+    """Returns the label value that marks a container as a shell of this repository's."""
     return sha256(os.fsencode(repository.root))[:16]
 
 
 def is_scratch(path: str) -> bool:
+    """Returns whether the path is something that programs leave behind, such as bytecode, a log or a cache."""
     return bool(_SCRATCH.search(path)) or is_litter(PurePosixPath(path))
 
 
 def is_mount_point(path: str, status: changes.Status) -> bool:
-    """A GPU runtime leaves an empty file wherever it mounted one of the driver's."""
+    """Returns whether this may be the empty file that a GPU runtime leaves where it mounted a driver's."""
     return status.kind == "file" and not status.size and not path.endswith((".py", ".pyi", "py.typed"))
 
 
 def choose_container(engine: Engine, repository: Repository, variant: str, named: str) -> changes.Listed:
-    """The one named; else the variant's only running one; else what this repository's last `shell` left."""
+    """Returns the container named, or the variant's only running one, or the last that `shell` kept here."""
     if named:
         if container := changes.find(engine, named):
             return container
@@ -91,24 +102,23 @@ def choose_container(engine: Engine, repository: Repository, variant: str, named
     return (running or ours)[0]
 
 
-def of_container(assembly: Assembly, container: changes.Listed, only: Sequence[str]) -> Edits:
-    engine, edits = assembly.engine, Edits()
+def of_container(surveyor: Surveyor, container: changes.Listed, only: Sequence[str]) -> Edits:
+    """Returns the files in which the container differs from its image. `only` narrows them to some paths."""
+    engine, edits = surveyor.engine, Edits()
     image = engine.inspect(container.image_id)
     if image is None:
         raise BadInput(
             f"the image of the container {container.name} is gone, so there is nothing to compare it with",
             remedy="Copy the package out with `docker cp`, and give --package.",
         )
-    paths = {}
-    for path, exists in changes.changed_paths(engine, container.id).items():
-        if _is_wanted(path, only, edits):
-            paths[path] = exists
+    changed = changes.changed_paths(engine, container.id)
+    paths = {path: exists for path, exists in changed.items() if _is_wanted(path, only, edits)}
     _check_count(paths)
     with changes.untouched(engine, image) as reference:
         for path, exists in paths.items():
             _add_change(engine, container.id if exists else None, reference, path, edits)
     _check_count(edits.files)
-    names = _import_paths(assembly.surveyor, edits.files)
+    names = _import_paths(surveyor, edits.files)
     for path, name in names.items():
         # Vendors install a package twice, and an overlay patches both copies alike.
         if name != path and edits.files.setdefault(name, edits.files[path]) != edits.files.pop(path):
@@ -116,10 +126,11 @@ def of_container(assembly: Assembly, container: changes.Listed, only: Sequence[s
     return edits
 
 
-def of_package(assembly: Assembly, folder: Path, only: Sequence[str]) -> Edits:
-    """The copy may have come from the base or from the built image. A file that it lacks is not deleted."""
-    if not folder.is_dir():
-        raise BadInput(f"{shown(folder)} is not a folder", remedy="Give --package the package's own folder.")
+def of_package(surveyed: SurveyedFiles, folder: Path, only: Sequence[str]) -> Edits:
+    """Returns the files in which a copy of a package differs from both the base's and the built image's.
+
+    A file that the copy lacks does not count as deleted.
+    """
     top = folder
     while (top.parent / "__init__.py").is_file():
         top = top.parent
@@ -131,17 +142,17 @@ def of_package(assembly: Assembly, folder: Path, only: Sequence[str]) -> Edits:
                 copies[path] = file
             else:
                 edits.left_out[path] = "is no regular file"
-    located = assembly.surveyor.survey(copies).files
+    located = surveyed.prepared.surveyor.locate(copies)
     if located and not any(found.has_package for found in located.values()):
         console.warn(f"the image has no package '{top.name}', so all of {shown(folder)} is new")
-    patched = assembly.patched(assembly.variant.overlays_on, pinned=False).files
+    patched = apply_overlays(surveyed, surveyed.prepared.variant.overlays_on).files
     differing = {}
     for path, file in copies.items():
         data = file.read_bytes()
         if sha256(data) != located[path].places[0].sha256 and data != patched.get(path):
             differing[path] = data
     _check_count(differing)
-    originals = assembly.surveyor.contents({path: located[path] for path in differing})
+    originals = surveyed.prepared.surveyor.contents({path: located[path] for path in differing})
     for path, data in differing.items():
         starts = [patched[path], originals[path]] if path in patched else [originals[path]]
         before = min(starts, key=lambda start: _distance(start, data)) if len(starts) > 1 else starts[0]
@@ -194,7 +205,7 @@ def _add_change(engine: Engine, container: str | None, reference: str, path: str
 def _import_paths(surveyor: Surveyor, paths: Iterable[str]) -> dict[str, str]:
     """Each file as the image's Python would import it, which outlasts a move to another base. Else as it is."""
     tails = {path: [path.split("/", depth)[-1] for depth in range(path.count("/"), 0, -1)] for path in paths}
-    located = surveyor.survey({tail for each in tails.values() for tail in each}).files if tails else {}
+    located = surveyor.locate({tail for each in tails.values() for tail in each})
     names = {}
     for path, candidates in tails.items():
         # With / as the working directory, every folder of the system would pass for a namespace package.

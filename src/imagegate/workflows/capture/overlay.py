@@ -2,41 +2,120 @@
 
 import posixpath
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import yaml
+from msgspec import UNSET, UnsetType
 
+from imagegate import console
 from imagegate.config.reading import yaml_file
 from imagegate.config.reading.convert import entries
 from imagegate.config.reading.text import LARGEST_FILE, read_text, shown
 from imagegate.config.repository import Repository
+from imagegate.engine import interactive
+from imagegate.engine.connect import connect, find_running
 from imagegate.errors import BadInput, Drift
 from imagegate.host import storage
 from imagegate.host.blobs import unread
-from imagegate.image.build import placement
-from imagegate.image.build.assembly import Assembly
+from imagegate.image.base.resolve import find_base
 from imagegate.image.build.context import File
-from imagegate.image.variant import KIT
+from imagegate.image.build.image import survey_variant
+from imagegate.image.build.placement import SurveyedFiles, apply_overlays, check_targets
+from imagegate.image.variant import KIT, Variant
 from imagegate.overlay.diffs.unified import unified_diff
 from imagegate.overlay.outcome import failure
 from imagegate.overlay.source import DEFINITION, read_overlay
 from imagegate.overlay.stack import try_stack
-from imagegate.workflows.capture.edits import Edit
+from imagegate.workflows.capture.edits import SHELL_LABEL, Edit, choose_container, of_container, of_package
 from imagegate.workflows.init import schemas
+from imagegate.workflows.results import Result, terminal_only
+
+_MOST_SHOWN = 20
 
 
 @dataclass(frozen=True)
 class CapturedOverlay:
+    """A new overlay that has not been written yet."""
+
     # By path in the overlay's folder.
     files: dict[str, File]
     # Earlier overlays whose edits it undoes.
     overrides: tuple[str, ...]
 
 
-def check_name(repository: Repository, variant: str, name: str) -> Path:
-    """The new overlay's folder."""
+@dataclass(frozen=True)
+class CaptureResult(Result):
+    """The overlay that `capture` wrote, or would write. It has none if `dry` could not look into the base."""
+
+    variant: str
+    files: Sequence[str] | UnsetType = UNSET
+    left_out: Mapping[str, str] | UnsetType = UNSET
+    overlay: Path | UnsetType = UNSET
+    overrides: Sequence[str] | UnsetType = UNSET
+    diff: str | UnsetType = UNSET
+    summary: str = terminal_only(default="")
+
+
+def capture(
+    variant_name: str, name: str, container: str, package: str, only: Sequence[str], dry: bool
+) -> CaptureResult:
+    """Writes the changes in a container or a package's copy as the overlay `name`, and lists it in the variant."""
+    if container and package:
+        raise BadInput(
+            "--container and --package both say where the edits are", remedy="Give one of the two."
+        )
+    if not (copy := Path(package).expanduser().resolve()).is_dir():
+        raise BadInput(f"{shown(copy)} is not a folder", remedy="Give --package the package's own folder.")
+    repository = Repository.find()
+    variant_name = repository.choose_variant(variant_name)
+    folder = _new_folder(repository, variant_name, name)
+    variant = Variant.load(repository, variant_name)
+    engine = (find_running if dry else connect)(variant.config.runs_on)
+    if engine is None or (dry and not find_base(repository, engine, variant.pins.base, variant.name)):
+        summary = (
+            f"Would fetch or build the base of {variant.name}, and compare with it. Nothing was changed."
+        )
+        return CaptureResult(variant.name, summary=summary)
+    source = None if package else choose_container(engine, repository, variant.name, container)
+    surveyed = survey_variant(variant, engine)
+    if source:
+        where, edits = f"the container {source.name}", of_container(surveyed.prepared.surveyor, source, only)
+    else:
+        where, edits = package, of_package(surveyed, copy, only)
+    for path, reason in list(edits.left_out.items())[:_MOST_SHOWN]:
+        console.warn(f"left out {path}: {reason}")
+    if len(edits.left_out) > _MOST_SHOWN:
+        console.warn(f"left out {len(edits.left_out) - _MOST_SHOWN} more, which --json lists")
+    result = CaptureResult(variant.name, sorted(edits.files), edits.left_out)
+    if not edits.files:
+        remedy = "Edit a file there first. One in a mount or in /tmp is not seen."
+        return replace(result, error=BadInput(f"{where} has no change to capture", remedy=remedy))
+
+    overlay = _draft(surveyed, name, edits.files)
+    _check_folder(folder, overlay)
+    if overlay.overrides:
+        console.warn(f"{name} undoes edits of {', '.join(overlay.overrides)}, and says so under `overrides`")
+    definition, relisted = repository.variant_path(variant.name), with_overlay(repository, variant.name, name)
+    diff = unified_diff(
+        {p: e.before for p, e in edits.files.items()}, {p: e.after for p, e in edits.files.items()}
+    )
+    result = replace(result, overlay=folder, overrides=overlay.overrides, diff=diff)
+    if dry:
+        return replace(result, summary=f"{diff}Would write {shown(folder)}, from {where}.")
+    with storage.staged_directory(folder) as staged:
+        _write_files(staged, overlay.files)
+    storage.write_atomically(definition.resolve(), relisted, definition.stat().st_mode & 0o777)
+    # A shell's container has done its work, unless something in it was not taken.
+    if source and SHELL_LABEL in source.labels and not (source.running or edits.left_out):
+        interactive.remove(engine, source.id)
+    lines = [f"{edit.kind:<8} {path}" for path, edit in sorted(edits.files.items())]
+    lines.append(f"Wrote {shown(folder)} from {where}, and listed it in {shown(definition)}.")
+    return replace(result, summary="\n".join([*lines, f"Next: invoke pin --variant={variant.name}"]))
+
+
+def _new_folder(repository: Repository, variant: str, name: str) -> Path:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", name) or name == KIT:
         raise BadInput(
             f"{name!r} cannot be an overlay's name",
@@ -48,7 +127,7 @@ def check_name(repository: Repository, variant: str, name: str) -> Path:
     return folder
 
 
-def check_folder(folder: Path, overlay: CapturedOverlay) -> None:
+def _check_folder(folder: Path, overlay: CapturedOverlay) -> None:
     """It may exist only as a capture left it that was killed before it had listed it."""
     found = {p.relative_to(folder).as_posix(): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
     if folder.exists() and found != {name: file.content for name, file in overlay.files.items()}:
@@ -59,13 +138,13 @@ def _taken(folder: Path) -> BadInput:
     return BadInput(f"{shown(folder)} exists", remedy="Choose another --name: no overlay is replaced.")
 
 
-def draft(assembly: Assembly, name: str, edits: Mapping[str, Edit]) -> CapturedOverlay:
+def _draft(surveyed: SurveyedFiles, name: str, edits: Mapping[str, Edit]) -> CapturedOverlay:
     """Raises what `pin` would, if the overlay does not go on top of the variant's others."""
-    variant, surveyor = assembly.variant, assembly.surveyor
-    located = surveyor.survey(edits).files
-    placement.check_targets({path: edit.after for path, edit in edits.items()}, located)
-    originals = {**assembly.originals.data, **surveyor.contents(located).data}
-    current = {**originals, **unread(assembly.patched(variant.overlays_on, pinned=False).files)}
+    variant, surveyor = surveyed.prepared.variant, surveyed.prepared.surveyor
+    located = surveyor.locate(edits)
+    check_targets({path: edit.after for path, edit in edits.items()}, located)
+    originals = {**surveyed.originals.data, **surveyor.contents(located).data}
+    current = {**originals, **unread(apply_overlays(surveyed, variant.overlays_on).files)}
     for path, edit in edits.items():
         if edit.before != current[path] and not _suits_a_diff(edit):
             raise Drift(
@@ -98,15 +177,8 @@ def draft(assembly: Assembly, name: str, edits: Mapping[str, Edit]) -> CapturedO
     return best
 
 
-def write(folder: Path, overlay: CapturedOverlay, definition: Path, listed: bytes) -> None:
-    """`listed` is the variant's file with the overlay in it."""
-    with storage.staged_directory(folder) as staged:
-        _write_files(staged, overlay.files)
-    storage.write_atomically(definition.resolve(), listed, definition.stat().st_mode & 0o777)
-
-
 def with_overlay(repository: Repository, variant: str, name: str) -> bytes:
-    """The variant's file with one more overlay, and its comments and layout as they were."""
+    """Returns the variant's image.yaml with one more overlay, and its comments and layout as they were."""
     path = repository.variant_path(variant)
     text, overlays = read_text(path), [*repository.variant(variant).overlays, name]
     # PyYAML's own parser, whose marks count characters where libyaml's may count bytes.

@@ -3,80 +3,107 @@
 import os
 import secrets
 import sys
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from msgspec import UNSET, UnsetType
 
 from imagegate import console
 from imagegate.config.stages import BaseStage
 from imagegate.engine import changes, interactive
-from imagegate.engine.client import Engine, Image
+from imagegate.engine.client import Engine
+from imagegate.engine.connect import connect
 from imagegate.engine.containers import Gpus, Job
-from imagegate.errors import Unavailable
+from imagegate.errors import BadInput, Reason, Refused, Unavailable
+from imagegate.image.build.image import BuiltImage, build_image
 from imagegate.image.variant import Variant
 from imagegate.verify.devices import find_gpus
+from imagegate.verify.runner import select_stages
 from imagegate.verify.subject import mounts_of
 from imagegate.workflows.capture.edits import SHELL_LABEL, is_mount_point, is_scratch, shell_mark
+from imagegate.workflows.results import Result
 
 _BEST_SHELL = "command -v bash >/dev/null && exec bash || exec sh"
 
 
 @dataclass(frozen=True)
-class ShellOverrides:
-    command: str = ""
-    user: str = ""
-    # None: as many as the variant's stages use, if the engine has them.
-    gpus: int | None = None
-    network: bool = False
-    # Whose environment, user, mounts and memory to take. The root stays writable, since a shell is for editing.
-    stage: BaseStage | None = None
+class ShellResult(Result):
+    """How a shell ended. Under `dry` none ran."""
 
-
-@dataclass(frozen=True)
-class Visit:
-    status: int
+    variant: str
+    image: str | UnsetType = UNSET
+    exit: int | UnsetType = UNSET
     # The container's name, if it was kept.
-    kept: str | None
+    container: str | UnsetType | None = UNSET
 
 
-def visit(variant: Variant, engine: Engine, image: Image, wishes: ShellOverrides) -> Visit:
-    stage = wishes.stage or BaseStage(name="shell")
+def open_shell(
+    name: str,
+    enabled: Collection[str],
+    *,
+    run: str,
+    user: str,
+    gpus: str,
+    network: bool,
+    like: str,
+    dry: bool,
+) -> ShellResult:
+    """Builds the variant, and runs the command `run` in it, or else an interactive shell.
+
+    It takes the environment, user, mounts and memory of the stage `like`. The root stays writable, for editing.
+    """
+    if gpus and not gpus.isdecimal():
+        raise BadInput(f"--gpus: expected a number, found {gpus!r}", remedy="Say how many, such as --gpus=1.")
+    variant = Variant.find(name, enabled)
+    stage = select_stages(variant, [like])[0] if like else BaseStage(name="shell")
+    if dry:
+        return ShellResult(variant.name)
+    engine = connect(variant.config.runs_on)
+    built = build_image(variant, engine)
     terminal = sys.stdin.isatty() and sys.stdout.isatty()
     job = Job(
-        image,
-        ["/bin/sh", "-c", wishes.command or _BEST_SHELL],
+        built.image,
+        ["/bin/sh", "-c", run or _BEST_SHELL],
         env={**({"TERM": os.environ.get("TERM", "xterm")} if terminal else {}), **stage.env},
-        user=wishes.user or stage.user,
+        user=user or stage.user,
         memory=stage.memory,
         shm_size=stage.shm_size,
         mounts=mounts_of(variant, engine, stage),
-        gpus=_gpus(variant, engine, image, wishes),
-        network="none" if not wishes.network else "host" if engine.lacks_bridge else "bridge",
+        gpus=_gpus(built, [stage] if like else variant.stages, int(gpus) if gpus else None),
+        network="none" if not network else "host" if engine.lacks_bridge else "bridge",
     )
-    name = f"imagegate-{variant.name}-{secrets.token_hex(4)}"
-    interactive.create(engine, job, name, {SHELL_LABEL: shell_mark(variant.repository)}, terminal)
+    container = f"imagegate-{variant.name}-{secrets.token_hex(4)}"
+    interactive.create(engine, job, container, {SHELL_LABEL: shell_mark(variant.repository)}, terminal)
     try:
-        status = interactive.attach(engine, name, console.stdout_is_reserved())
+        status = interactive.attach(engine, container, console.stdout_is_reserved())
     finally:
-        kept = _holds_work(engine, name)
+        kept = _holds_work(engine, container)
         if kept:
-            console.note(f"The container {name} has changed files, and is kept. To make them an overlay:")
+            console.note(
+                f"The container {container} has changed files, and is kept. To make them an overlay:"
+            )
             console.note(f"  invoke capture --variant={variant.name} --name=NAME")
         else:
-            interactive.remove(engine, name)
-    return Visit(status, name if kept else None)
+            interactive.remove(engine, container)
+    result = ShellResult(variant.name, str(built.reference), status, container if kept else None)
+    if run and status:
+        reason = Reason("command-failed", None, f"it exited {status}")
+        return replace(result, error=Refused(f"the command failed in {variant.name}", [reason]))
+    return result
 
 
-def _gpus(variant: Variant, engine: Engine, image: Image, wishes: ShellOverrides) -> Gpus:
-    config = variant.config
-    stages = [wishes.stage] if wishes.stage else variant.stages
+def _gpus(built: BuiltImage, stages: Collection[BaseStage], asked: int | None) -> Gpus:
+    """As many as were asked for, or else as many as the stages use, if the engine has them."""
+    variant, config = built.variant, built.variant.config
     usual = max((stage.gpus for stage in stages if stage.needs), default=int(bool(config.device)))
-    if not (count := usual if wishes.gpus is None else wishes.gpus):
+    if not (count := usual if asked is None else asked):
         return Gpus()
-    offer = find_gpus(engine, image, config.python, config.device, count)
+    offer = find_gpus(built.engine, built.image, config.python, config.device, count)
     if offer.gpus:
         console.note(f"With {offer.description}.", "dim")
         return offer.gpus
     problem, *tried = offer.description.splitlines()
-    if wishes.gpus:
+    if asked:
         raise Unavailable(f"the shell {problem}", details=tried, remedy="Leave out --gpus, or set `runs_on`.")
     console.warn(f"{variant.name} {problem}, so this shell has none. --gpus={count} shows why.")
     return Gpus()

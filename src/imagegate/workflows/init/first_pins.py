@@ -13,7 +13,8 @@ from imagegate.host import storage
 from imagegate.image import pinning
 from imagegate.image.base import resolve
 from imagegate.image.base.recipes import load_recipe
-from imagegate.image.build.assembly import Assembly
+from imagegate.image.build.image import survey_variant
+from imagegate.image.build.prepare import PreparedImage
 from imagegate.overlay.source import load_overlay
 from imagegate.overlay.stack import pin_stack
 from imagegate.verify.runner import try_stage
@@ -30,12 +31,12 @@ def pin_new(repository: Repository, name: str) -> None:
         pins = _example_pins(repository, name, config.base.recipe)
     else:
         engine = connect(config.runs_on)
-        base = resolve.pin_base(repository, engine, config.base, refresh=False)
-        assembly = pinning.assemble_on(repository, name, config, base, engine)
-        # With no overlay yet, nothing else would build the template, or look for the image's Python.
-        assembly.surveyor.survey()
-        pins = pinning.make_pins(assembly)
-        if _passes_read_only(assembly):
+        variant = pinning.variant_on(repository, name, resolve.pin_base(repository, engine, config.base))
+        surveyed = survey_variant(variant, engine)
+        # With no overlay yet, nothing else would look for the image's Python.
+        surveyed.prepared.surveyor.survey()
+        pins = pinning.make_pins(surveyed)
+        if _passes_read_only(surveyed.prepared):
             path = repository.variant_path(name)
             storage.write_atomically(path, with_read_only(path.read_bytes()))
         else:
@@ -43,8 +44,8 @@ def pin_new(repository: Repository, name: str) -> None:
     storage.write_atomically(repository.pins_path(name), pins.to_yaml().encode())
 
 
-def _passes_read_only(assembly: Assembly) -> bool:
-    variant, engine, image = assembly.variant, assembly.engine, assembly.unpatched
+def _passes_read_only(prepared: PreparedImage) -> bool:
+    variant, engine, image = prepared.variant, prepared.engine, prepared.image
     stage = next(stage for stage in variant.config.stages if stage.check == "imports")
     try:
         finding = try_stage(variant, engine, image, replace(stage, read_only=True))

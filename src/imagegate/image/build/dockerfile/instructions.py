@@ -20,21 +20,29 @@ def quoted(text: str, escape: str = BACKSLASH) -> str:
 
 
 def env(values: Mapping[str, str]) -> list[str]:
+    """Returns the ENV instruction that sets these variables, or no line if there are none."""
     return _pairs("ENV", [f"{name}={quoted(value)}" for name, value in values.items()])
 
 
 def labels(values: Mapping[str, str]) -> list[str]:
+    """Returns the LABEL instruction that sets these labels, or no line if there are none."""
     return _pairs("LABEL", [f"{quoted(name)}={quoted(value)}" for name, value in values.items()])
 
 
 def exec_form(instruction: str, argv: Sequence[str]) -> str:
-    """RUN, CMD or ENTRYPOINT as JSON, which needs no shell and expands nothing."""
+    """Returns an instruction such as RUN in its JSON form, which needs no shell and expands nothing."""
     words = [json.dumps(word, ensure_ascii=False) for word in argv]
     separator = ", " if sum(map(len, words)) < 100 else ", \\\n    "
     return f"{instruction} [{separator.join(words)}]"
 
 
+def as_root(step: str, user: str) -> list[str]:
+    """Returns lines that run `step` as root, in an image whose own user is `user`."""
+    return ["USER 0:0", step, f"USER {user}"] if user else [step]
+
+
 def copy(source: str, destination: str, uid: int, gid: int) -> str:
+    """Returns the COPY that puts `source` at `destination` with this owner, whatever characters they hold."""
     # COPY reads its JSON, and then expands each word once more.
     paths = [re.sub(r"""(["'\\$])""", r"\\\1", path) for path in (source, destination)]
     return f"COPY --chown={uid}:{gid} {json.dumps(paths, ensure_ascii=False)}"

@@ -17,6 +17,8 @@ _VARIABLE = r"\$(?:(?P<name>\w+)|\{(?P<braced>\w+)(?:(?P<test>:?[-+])(?P<word>(?
 
 @dataclass(frozen=True)
 class Heredoc:
+    """The lines between an instruction's `<<NAME` and `NAME`."""
+
     name: str
     content: str
     # `<<-`, under which leading tabs do not count.
@@ -25,6 +27,8 @@ class Heredoc:
 
 @dataclass(frozen=True)
 class Instruction:
+    """One instruction of a Dockerfile."""
+
     # In upper case.
     keyword: str
     # As written: `--platform=linux/amd64`.
@@ -55,6 +59,8 @@ class Instruction:
 
 @dataclass(frozen=True)
 class From:
+    """The FROM that starts a build stage."""
+
     instruction: Instruction
     # With the ARGs that stand before the first FROM filled in.
     image: str
@@ -63,6 +69,8 @@ class From:
 
 @dataclass(frozen=True)
 class Dockerfile:
+    """A Dockerfile's text, its escape character and its instructions."""
+
     text: str
     escape: str
     instructions: tuple[Instruction, ...]

@@ -31,20 +31,16 @@ class Skeleton:
 
     head: str
     tail: str
-    installs_packages: bool = False
 
     @property
     def sets_environment(self) -> bool:
+        """Returns whether the template places `environment` itself. If not, it follows the template's steps."""
         return _ENVIRONMENT in self.head
 
     @property
     def has_steps(self) -> bool:
+        """Returns whether any instruction of the template's but its FROM comes before the additions."""
         return len(parse(self.head.replace(_ENVIRONMENT, "")).instructions) > 1
-
-    @property
-    def changes_base(self) -> bool:
-        """Whether the overlays meet anything else than the base and the variant's environment."""
-        return self.has_steps or self.installs_packages
 
     def up_to_additions(self, environment: list[str]) -> str:
         """Returns a Dockerfile of the steps that come before the kernels and overlays."""
@@ -76,7 +72,7 @@ def render_template(repository: Repository, name: str, config: VariantConfig, ba
             f"{shown(path)}: `environment` or `additions` stands after `additions`",
             remedy="Write each once, `environment` first.",
         )
-    return Skeleton(head, tail, installs_packages=config.requirements is not None)
+    return Skeleton(head, tail)
 
 
 def template_files(repository: Repository, name: str, config: VariantConfig) -> list[Path]:

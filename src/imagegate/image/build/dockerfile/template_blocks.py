@@ -17,6 +17,8 @@ _IMPORTS = (nodes.Import, nodes.FromImport)
 
 @dataclass(frozen=True)
 class Source:
+    """One parsed template file."""
+
     path: Path
     tree: nodes.Template
     # The names of the templates that it asked for while it was rendered, in order.
@@ -24,6 +26,7 @@ class Source:
 
     @property
     def blocks(self) -> dict[str, nodes.Block]:
+        """Returns the template's blocks by name, nested ones included."""
         return {block.name: block for block in self.tree.find_all(nodes.Block)}
 
     def named_in(self, *kinds: type[nodes.Node]) -> set[str]:

@@ -8,7 +8,7 @@ from imagegate.image.inspect.probes import distributions, drivers, folders
 
 
 def run(request: dict[str, Any]) -> dict[str, Any]:
-    """Returns what `image.baseline` makes a `Baseline` of."""
+    """Returns what `image.inspect.baseline` makes a `Baseline` of."""
     sites, copies = list(sys.path), set()
     for folder, names in folders.walk(into_sites=True):
         # Below a site folder, metadata is that of a vendored copy, which no search path shows.

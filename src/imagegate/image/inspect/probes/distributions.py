@@ -21,7 +21,7 @@ _PAPERWORK = re.compile(r"(?i)(readme|licen[cs]e|notice|copying|changelog|author
 
 
 def describe(path: Iterable[str], base: Mapping[str, Collection[str]]) -> dict[str, Any]:
-    """Returns an `image.package_set.Environment`. `base` lists, by folder, the `name==version`s that are not new."""
+    """Returns a `package_set.Environment`. `base` lists, by folder, the `name==version`s that are not new."""
     folders = list(dict.fromkeys(os.path.realpath(folder) for folder in path))
     found = [each for folder in folders for name in names_in(folder) if (each := _distribution(folder, name))]
     for each in found:

@@ -19,7 +19,7 @@ _PROCESSORS = {3: "i686", 21: "ppc64le", 22: "s390x", 40: "armv7l", 62: "x86_64"
 
 
 def resolve(patterns: Collection[str], env: Mapping[str, str]) -> dict[str, dict[str, str]]:
-    """Returns an `image.baseline.Driver` for each library name that matches a pattern and is found."""
+    """Returns an `image.inspect.baseline.Driver` for each library name that matches a pattern and is found."""
     found, own = {}, processor_of(sys.executable)
     for route, name, path in _candidates(env):
         if name in found or not is_driver(name, patterns) or not os.path.isfile(path):

@@ -11,7 +11,7 @@ _MODULE_SUFFIXES = tuple(importlib.machinery.all_suffixes())
 
 
 def locate(path: str) -> str:
-    """Where `path` is, or where it would go. It is absolute, or relative as an import is: `demo/core.py`."""
+    """Returns where `path` is, or would go. It is absolute, or relative as an import is: `demo/core.py`."""
     if os.path.isabs(path):
         return path
     *packages, name = path.split("/")
@@ -20,20 +20,20 @@ def locate(path: str) -> str:
         if imported and os.path.basename(imported) == name:
             return imported
         folders = [folder for folder in sys.path if os.path.lexists(os.path.join(folder, name))]
-        return os.path.join(folders[0] if folders else site_packages(), name)
-    folders = package_folders(packages[0]) or [os.path.join(site_packages(), packages[0])]
+        return os.path.join(folders[0] if folders else _site_packages(), name)
+    folders = package_folders(packages[0]) or [os.path.join(_site_packages(), packages[0])]
     for package in packages[1:]:
         folders = _narrowed([os.path.join(folder, package) for folder in folders])
     candidates = [os.path.join(folder, name) for folder in folders]
     return next(filter(os.path.lexists, candidates), candidates[0])
 
 
-def site_packages() -> str:
+def _site_packages() -> str:
     return sysconfig.get_path("purelib")
 
 
 def package_folders(name: str) -> list[str]:
-    """The folder of a top-level package: several for a namespace package, and none if it is not there."""
+    """Returns the folders of a top-level package: several for a namespace package, and none if it is missing."""
     if not name.isidentifier():
         return [folder for entry in sys.path if os.path.isdir(folder := os.path.join(entry, name))][:1]
     spec = _find(name)
@@ -41,7 +41,7 @@ def package_folders(name: str) -> list[str]:
 
 
 def rival(path: str) -> str | None:
-    """The file that wins the import which is meant for `path`, if another does."""
+    """Returns the file that wins the import which is meant for `path`, if another does."""
     *packages, name = path.split("/")
     module = _module_name(name)
     if module is None:
@@ -58,7 +58,7 @@ def rival(path: str) -> str | None:
 
 
 def other_copies(path: str) -> list[str]:
-    """`path` in each further real copy of its package on the search path."""
+    """Returns `path` in each further real copy of its package on the search path."""
     if os.path.isabs(path):
         return []
     top = path.split("/")[0]
@@ -73,7 +73,7 @@ def other_copies(path: str) -> list[str]:
 
 
 def bytecode_of(source: str) -> list[str]:
-    """Every compiled form of a source file: for any Python, at any optimisation level."""
+    """Returns every compiled form of a source file: for any Python, at any optimisation level."""
     if not source.endswith(".py"):
         return []
     found = set()

@@ -13,10 +13,10 @@ from imagegate.image.inspect.probes import locate
 
 
 def run(request: dict[str, Any]) -> dict[str, Any]:
+    """Returns the fields of an `image.inspect.survey.Survey`."""
     return {
         "python": platform.python_version(),
         "glibc": _glibc(),
-        "site_packages": os.path.realpath(locate.site_packages()),
         "packages": {**_debian_packages(), **_python_packages()} if request["packages"] else {},
         "files": {path: _describe(path) for path in request["paths"]},
     }
