@@ -279,12 +279,13 @@ runpy.run_module("imagegate", run_name="__main__")
 """
 
 
-def test_good_large_kit_ships_in_less_memory_than_its_size(slim, engine):
+def test_good_large_kit_ships_in_less_memory_than_its_size(slim, engine, derive, slim_base):
     size = int(os.environ.get("KIT_MEGABYTES", "200")) << 20
     slim.edit(VARIANT, "overlays:", "kit: kit\noverlays:")
     with (write(slim.root, {"kit/demo/weights.bin": b""}) / "kit/demo/weights.bin").open("wb") as file:
         file.truncate(size)
-    for command in (["pin"], ["build-image"], ["release", "--to=stable"]):
+    move = ["pin", f"--base={derive('LABEL newer=1', base=slim_base)}"]
+    for command in (["pin"], move, ["build-image"], ["release", "--to=stable"]):
         env = {**os.environ, **slim.env}
         done = subprocess.run(
             [sys.executable, "-c", PEAK, *command],

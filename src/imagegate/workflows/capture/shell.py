@@ -18,8 +18,8 @@ from imagegate.errors import BadInput, Reason, Refused, Unavailable
 from imagegate.image.build.image import BuiltImage, build_image
 from imagegate.image.variant import Variant
 from imagegate.verify.devices import find_gpus
+from imagegate.verify.mounts import mounts_of
 from imagegate.verify.runner import select_stages
-from imagegate.verify.subject import mounts_of
 from imagegate.workflows.capture.edits import SHELL_LABEL, is_mount_point, is_scratch, shell_mark
 from imagegate.workflows.results import Result
 
