@@ -7,6 +7,7 @@ from pathlib import Path
 
 import nox
 from nox.command import CommandFailed
+from packaging.requirements import Requirement
 
 from imagegate import sessions
 from imagegate.host import apt
@@ -28,6 +29,11 @@ TEST_PROGRAMS = {
 # The others need a GPU, or are parts of these.
 BENCHMARKS = ("pipeline", "scaling", "promotion", "overlay", "trace_span", "libraries", "ptx")
 
+LOCK = "requirements.lock"
+# What the lock holds beside the project's dependencies: the build backend with what it needs for an editable
+# install, the hooks' runner, and what torch requires.
+LOCKED_TOO = ("hatchling", "editables", "pre-commit", "fsspec", "networkx", "setuptools", "sympy")
+
 NEXT_STEPS = """
 The cpu image is in the channel stable. To go on, run `. .venv/bin/activate`, then try:
 
@@ -42,12 +48,14 @@ The cpu image is in the channel stable. To go on, run `. .venv/bin/activate`, th
 
 
 def run(session: nox.Session, module: str, *arguments: str) -> None:
-    """In the environment that Nox itself runs in, which `scripts/nox` made."""
+    """Runs a module in Nox's own environment, which `scripts/nox` made and filled."""
     session.run(sys.executable, "-m", module, *arguments)
 
 
-def install(session: nox.Session, extra: str) -> None:
-    run(session, "pip", "install", "--quiet", "--disable-pip-version-check", "--editable", f".[{extra}]")
+def install(session: nox.Session, *project: str) -> None:
+    """Fills the session's own environment from the lock file, and then installs the project into it."""
+    session.install("--require-hashes", "--no-deps", "--requirement", LOCK)
+    session.install("--no-build-isolation", *project)
 
 
 def install_programs(*programs: str) -> None:
@@ -66,7 +74,6 @@ def quickstart(session: nox.Session) -> None:
 @nox.session
 def lint(session: nox.Session) -> None:
     """Check style, and that imports follow the flow."""
-    install(session, "lint")
     run(session, "ruff", "check")
     run(session, "ruff", "format", "--check")
     session.run(str(Path(sys.executable).with_name("lint-imports")))
@@ -75,14 +82,12 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def types(session: nox.Session) -> None:
     """Check the source with strict mypy."""
-    install(session, "types")
     run(session, "mypy")
 
 
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the quick tests, which need no engine."""
-    install(session, "test")
     install_programs("g++")
     run(session, "pytest", *(session.posargs or ["--numprocesses=auto", "tests/unit"]))
 
@@ -90,7 +95,7 @@ def tests(session: nox.Session) -> None:
 @nox.session(venv_backend="venv", reuse_venv=True)
 def integration(session: nox.Session) -> None:
     """Run the tests that need an engine, a registry or torch, which gets an environment of its own."""
-    session.install("--editable", ".[test,torch]")
+    install(session, "--editable", ".[test,torch]")
     install_programs(*TEST_PROGRAMS)
     session.run("imagegate", "doctor", "--fix")
     workers = f"--numprocesses={min(4, os.cpu_count() or 1)}"
@@ -102,7 +107,7 @@ def integration(session: nox.Session) -> None:
 @nox.session(venv_backend="venv", reuse_venv=True)
 def benchmark(session: nox.Session) -> None:
     """Measure each figure beside its baseline. After `--`, name some files of benchmarks/."""
-    session.install(".[test,torch]")
+    install(session, ".[test,torch]")
     session.run("imagegate", "doctor", "--fix")
     failed = []
     for name in session.posargs or BENCHMARKS:
@@ -117,5 +122,31 @@ def benchmark(session: nox.Session) -> None:
 @nox.session(venv_backend="venv", reuse_venv=True)
 def fuzz(session: nox.Session) -> None:
     """Fuzz the readers with atheris. After `--`: [--seconds=N] [TARGET]."""
-    session.install("--editable", ".[test,fuzz]")
+    install(session, "--editable", ".[test,fuzz]")
     session.run("python", "fuzz/run.py", *session.posargs)
+
+
+@nox.session(venv_backend="venv", reuse_venv=True)
+def lock(session: nox.Session) -> None:
+    """Bring the lock file in line with pyproject.toml. After `--`: --upgrade, or --upgrade-package=NAME."""
+    session.install("uv")
+    project = nox.project.load_toml("pyproject.toml")["project"]
+    extras = [
+        line for name in ("lint", "types", "test", "torch") for line in project["optional-dependencies"][name]
+    ]
+    # Each machine takes the build of torch that suits it, and they all have other hashes.
+    wanted = [line for line in project["dependencies"] + extras if Requirement(line).name != "torch"]
+    # The pinned import-linter has no release for Python 3.10, where the other sessions must still install.
+    wanted = [
+        f"{line}; python_version >= '3.11'" if line.startswith("import-linter") else line for line in wanted
+    ]
+    source = Path(session.create_tmp(), "requirements.in")
+    source.write_text("\n".join([*wanted, *LOCKED_TOO]), encoding="utf-8")
+    session.run(
+        *("uv", "pip", "compile", "--quiet", str(source), f"--output-file={LOCK}"),
+        *("--universal", "--python-version=3.10", "--generate-hashes", "--no-annotate"),
+        # pip installs the lock, and comes with each Python.
+        "--no-emit-package=pip",
+        "--custom-compile-command=scripts/nox -s lock",
+        *session.posargs,
+    )
