@@ -1,4 +1,4 @@
-"""Writes docs/commands.md and docs/configuration.md from the source: `python docs/generate.py [FOLDER]`."""
+"""Writes commands.md and configuration.md of docs/reference/: `python docs/generate.py [FOLDER]`."""
 
 import inspect
 import sys
@@ -17,11 +17,12 @@ from imagegate.workflows.init import schemas
 NOTICE = "<!-- Written by `python docs/generate.py`. Change the source, not this page. -->"
 
 COMMANDS = """\
-`invoke NAME` in a release repository and `imagegate NAME` anywhere are the same commands. Each takes:
+`invoke NAME` in a release repository and `imagegate NAME` anywhere are the same commands. Each takes
+these flags:
 
 | flag | does |
 |---|---|
-| `--json` | Prints one JSON object with `ok`, and on failure `error` and `status`. Progress goes to standard error. |
+| `--json` | Prints one JSON object with `ok`, and on failure `error` and `status`. See also [Output](output.md). |
 | `--dry` | Changes nothing. |
 | `--help` | Shows the flags and an example. |
 
@@ -30,7 +31,7 @@ COMMANDS = """\
 | 0 | done |
 | 1 | Invoke's own usage error, such as an unknown flag |
 | 2 | bad input or configuration |
-| 3 | drift: a pin or an anchor no longer matches |
+| 3 | drift: a pin or an edit no longer matches |
 | 4 | a check or the gate said no |
 | 5 | something needed is unavailable: engine, registry, device, compiler |
 """
@@ -38,10 +39,14 @@ COMMANDS = """\
 CONFIGURATION = """\
 These rules hold in every file:
 
-- An unknown or repeated key is an error, which names the file and line.
-- Keys that start with `x-` are free, to hold anchors.
-- A value is read as its key's type, so `3.10` and `off` stay text where text is meant.
-- `pins/VARIANT.yaml` is not listed here: only `pin` writes it.
+- A file may be UTF-8 or UTF-16, with any line ends and byte-order mark, and may use anchors and merges.
+- An unknown or repeated key, or a merge-conflict marker, is an error that names the file and line.
+- Keys that start with `x-` are ignored, so that they can hold anchors.
+- A value is read as its key's type, so `3.10`, `0123456` and `off` need no quotes where text is meant.
+- Quotes, `$`, backslashes and `{{` stay text in variables, labels, arguments and paths. A line break in a variable or
+  a label is refused, because a Dockerfile cannot hold one.
+
+`pins/VARIANT.yaml` is not listed here, because only `pin` writes it.
 
 `invoke schema` writes a JSON Schema for each file. An editor with the YAML language server takes it from a first line
 such as `# yaml-language-server: $schema=../../.schemas/image.json`, which the files of `init` and `capture` have.
@@ -200,6 +205,6 @@ def _table(header: list[str], rows: list[list[str]]) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent
+    folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent / "reference"
     for page, content in pages().items():
         (folder / page).write_text(content, encoding="utf-8")

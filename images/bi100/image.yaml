@@ -2,7 +2,7 @@ description: Iluvatar CoreX 3.2.3 with a site's kit, for the BI-V100
 base: harbor.4pd.io/modelhubxc/enginex-iluvatar/bi100-3.2.3-x86-ubuntu20.04-py3.10-poc-llm-infer:v1.2.3
 stand_in: {recipe: bi100-stand-in}
 
-# The vendor's image lacks the model file and the prebuilt modules. docs/bi100.md shows the folder to name here.
+# The vendor's image lacks the model file and the prebuilt modules. docs/qwen/bi100.md shows the folder to name.
 # kit: kits/bi100
 kit_required: true
 

@@ -18,7 +18,7 @@ def fresh(tmp_path_factory):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_the_page_is_current(fresh, page):
-    assert (PROJECT / "docs" / page).read_text() == fresh[page], "run: python docs/generate.py"
+    assert (PROJECT / "docs/reference" / page).read_text() == fresh[page], "run: python docs/generate.py"
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -131,7 +131,7 @@ def test_a_dry_run_writes_nothing_and_a_users_folder_keeps_its_files(plain):
 
 
 def test_the_manuals_example_builds_passes_and_loads(workspace):
-    manual = (PROJECT / "docs/kernels.md").read_text()
+    manual = (PROJECT / "docs/how-to/add-a-kernel.md").read_text()
     files = dict(re.findall(r"```\w+\n(?://|#) (kernels/\S+)\n(.*?)```", manual, re.DOTALL))
     pin(with_kernels(workspace, scale="").write(files))
     workspace.run("build-kernels")

@@ -1,4 +1,4 @@
-"""docs/offline-host.md, on a host with a bare Python, the offline pack, and no engine, registry or package index."""
+"""The offline guide, on a host with a bare Python, the offline pack, and no engine, registry or package index."""
 
 import json
 import os

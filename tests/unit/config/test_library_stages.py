@@ -16,7 +16,8 @@ def load(workspace, text):
 
 
 def test_the_example_in_the_manual_is_valid(workspace):
-    example, *_ = re.findall(r"```yaml\n(.*?)```", (PROJECT / "docs/libraries.md").read_text(), re.DOTALL)
+    page = (PROJECT / "docs/how-to/check-native-libraries.md").read_text()
+    (example,) = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
     checks = [stage.check for stage in load(workspace, example).stages]
     assert checks == ["libraries", "modules", "flags", "package"]
 
