@@ -19,7 +19,7 @@ from imagegate.engine.client import Engine, Image
 from imagegate.errors import BadInput, Reason, Refused, Unavailable
 from imagegate.hashing import fingerprint
 from imagegate.host import git, storage
-from imagegate.image.build.controls import build_controls
+from imagegate.image.build.controls import controls_for
 from imagegate.image.build.image import BuiltImage
 from imagegate.image.inputs import ignored_inputs
 from imagegate.image.labels import BuildLabels
@@ -147,8 +147,7 @@ def _describe(
 ) -> Build:
     variant, root = built.variant, session.repository.root
     controls = {
-        key: _upload_control(session.home, engine, image)
-        for key, image in build_controls(variant, engine).items()
+        key: _upload_control(session.home, engine, image) for key, image in controls_for(built).items()
     }
     diffs = patches(built.originals, built.patched.files, variant.pins.overlays, variant.overlays_on)
     mask = mask_for(variant)

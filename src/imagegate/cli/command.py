@@ -17,8 +17,7 @@ from imagegate.errors import BadInput
 if TYPE_CHECKING:
     from imagegate.workflows.results import Result
 
-Fields = Mapping[str, object]
-Body = Callable[..., "Result | Fields"]
+Body = Callable[..., "Result"]
 
 VARIANT = "A folder of images/. Default: the only one, or cpu."
 ENABLE = "Switch on an overlay that is off by default. May be repeated."

@@ -26,7 +26,7 @@ class Interrupted(KeyboardInterrupt):
         self.number = number
 
 
-def execute(body: Callable[[], Result | Mapping[str, object]], as_json: bool) -> None:
+def execute(body: Callable[[], Result], as_json: bool) -> None:
     """Calls a command's body, prints its JSON if asked, and exits with the status of any error."""
 
     def stop(error: ImagegateError, status: int | None = None) -> NoReturn:
@@ -46,8 +46,8 @@ def execute(body: Callable[[], Result | Mapping[str, object]], as_json: bool) ->
     try:
         with _signals_as_exceptions():
             result = body()
-        fields = result.json_fields() if isinstance(result, Result) else result
-        if isinstance(result, Result) and result.error:
+        fields = result.json_fields()
+        if result.error:
             result.error.fields = {**fields, **result.error.fields}
             raise result.error
     except OutputLost:

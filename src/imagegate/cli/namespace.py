@@ -13,6 +13,5 @@ with deferred_imports():
     _found = pkgutil.iter_modules(commands.__path__, f"{commands.__name__}.")
     _modules = [importlib.import_module(module.name) for module in _found]
 
-namespace = Collection(
-    *(task for module in _modules for task in vars(module).values() if isinstance(task, Task))
-)
+# `isinstance` would ask each deferred module for its class, and so load it.
+namespace = Collection(*(task for module in _modules for task in vars(module).values() if type(task) is Task))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from imagegate.config.stages import BaseStage
 from imagegate.engine.client import Engine, Image
 from imagegate.errors import BadInput, suggest
-from imagegate.image.build.controls import build_controls
+from imagegate.image.build.controls import controls_for
 from imagegate.image.build.image import BuiltImage
 from imagegate.image.inputs import Inputs, inputs_of
 from imagegate.image.variant import Variant
@@ -40,7 +40,7 @@ class ImageToVerify:
         return cls(
             built.image,
             built.image.id,
-            lambda keys: build_controls(built.variant, built.engine, keys),
+            lambda keys: controls_for(built, keys),
             lambda: BaseRecord(
                 pinned=str(built.variant.pins.base), id=built.base.id, packages=built.packages()
             ),

@@ -109,7 +109,6 @@ def test_fault_51_a_wheels_samples_ship_and_its_login_does_not(mini, tmp_path):
         info = f"{name}-1.0.dist-info"
         files |= {
             f"{name}/__init__.py": f"# For example: {GITHUB}\n",
-            f"{name}/tests/server.pem": made_up.private_key(),
             f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n",
             f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         }
@@ -119,7 +118,11 @@ def test_fault_51_a_wheels_samples_ship_and_its_login_does_not(mini, tmp_path):
                 archive.writestr(file, content)
         return sha256_of_file(path / f"{name}-1.0-py3-none-any.whl")
 
-    required = wheel(tmp_path, "web", {"web/.netrc": f"default login ci password {PASSWORD}"})
+    samples = {
+        "web/.netrc": f"default login ci password {PASSWORD}",
+        "web/tests/server.pem": made_up.private_key(),
+    }
+    required = wheel(tmp_path, "web", samples)
     added = wheel(mini.root / "overlays/fix", "extra", {})
     edit = f"{{id: extra, wheel: extra-1.0-py3-none-any.whl, sha256: '{added}'}}"
     mini.edit("overlays/fix/overlay.yaml", "edits:", f"edits:\n  - {edit}")

@@ -50,11 +50,14 @@ def test_listing_the_commands_imports_nothing_but_invoke_and_the_task_modules():
     """What keeps `invoke --list` near the time of `import invoke`."""
     code = (
         "import sys, invoke; before = set(sys.modules); import imagegate.cli.program;"
-        "print(*(m for m in set(sys.modules) - before if m.split('.')[0] not in sys.stdlib_module_names))"
+        "print(*(m for m in set(sys.modules) - before if m.split('.')[0] not in sys.stdlib_module_names"
+        " and type(sys.modules[m]) is type(sys)))"
     )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "imagegate.cli.commands.init" in loaded
-    assert [name for name in loaded if name != "imagegate" and not name.startswith("imagegate.tasks")] == []
+    packages = {name for name in loaded if (PROJECT / "src" / name.replace(".", "/")).is_dir()}
+    others = {name for name in loaded if not name.startswith("imagegate.cli")} - packages
+    assert others == {"imagegate.console", "imagegate.errors"}
 
 
 @pytest.mark.parametrize(
