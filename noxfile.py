@@ -136,10 +136,6 @@ def lock(session: nox.Session) -> None:
     ]
     # Each machine takes the build of torch that suits it, and they all have other hashes.
     wanted = [line for line in project["dependencies"] + extras if Requirement(line).name != "torch"]
-    # The pinned import-linter has no release for Python 3.10, where the other sessions must still install.
-    wanted = [
-        f"{line}; python_version >= '3.11'" if line.startswith("import-linter") else line for line in wanted
-    ]
     source = Path(session.create_tmp(), "requirements.in")
     source.write_text("\n".join([*wanted, *LOCKED_TOO]), encoding="utf-8")
     session.run(

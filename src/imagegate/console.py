@@ -15,8 +15,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TextIO
 
-from rich import filesize
-
 from imagegate.errors import OutputLost
 
 if TYPE_CHECKING:
@@ -109,6 +107,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
 
 def size(count: float) -> str:
     """Returns a number of bytes in decimal units, such as "1.5 MB"."""
+    from rich import filesize
+
     return filesize.decimal(round(count))
 
 

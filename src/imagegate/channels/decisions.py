@@ -24,7 +24,6 @@ from imagegate.channels.session import RegistrySession
 from imagegate.config.channels import parse_deadline, parse_duration
 from imagegate.errors import BadInput, suggest
 from imagegate.gate.stage_status import StageRule, counted_failures
-from imagegate.host import git
 from imagegate.image.build.image import BuiltImage
 from imagegate.registry.manifests import Manifest
 from imagegate.verify.evidence import Evidence
@@ -90,10 +89,7 @@ def reject(session: RegistrySession, name: str, reason: str, dry: bool) -> Rejec
     reason, keyring = checked_reason(reason), session.keyring(None)
     image = read_image(session, session.require(name), [session.home], keyring)
     rejection = Rejection(
-        variant=session.variant,
-        digest=image.digest,
-        at=now(),
-        by=git.actor(session.repository.root),
+        **session.authorship(image.digest),
         reason=reason,
         ban=bans.ban_of(session, bans.version_of(image)),
     )
@@ -109,10 +105,7 @@ def reject(session: RegistrySession, name: str, reason: str, dry: bool) -> Rejec
 def waiver(session: RegistrySession, subject: DecisionSubject, reason: str, expires: datetime) -> Waiver:
     """Returns a waiver that covers the stage's repeats if, and only if, a failure of it is known now."""
     return Waiver(
-        variant=session.variant,
-        digest=subject.digest,
-        at=now(),
-        by=git.actor(session.repository.root),
+        **session.authorship(subject.digest),
         stage=subject.stage,
         reason=reason,
         expires=expires,
@@ -130,10 +123,7 @@ def dismissal(session: RegistrySession, subject: DecisionSubject, reason: str) -
         )
     results = (e.value for e in subject.records.evidence if e.value.stage == subject.stage)
     new = Dismissal(
-        variant=session.variant,
-        digest=subject.digest,
-        at=now(),
-        by=git.actor(session.repository.root),
+        **session.authorship(subject.digest),
         stage=subject.stage,
         reason=reason,
         failures=tuple(sorted({record_id(e.value) for e in subject.failures})),

@@ -149,10 +149,7 @@ def promote(
 
     given, verdict = assessed.given, assessed.verdict
     move = ChannelMove(
-        variant=session.variant,
-        digest=digest,
-        at=now(),
-        by=git.actor(root),
+        **session.authorship(digest),
         action="promotion",
         channel=name,
         version=given.version,

@@ -10,7 +10,7 @@ from imagegate.attest import reading
 from imagegate.attest.bom import bill_of_materials
 from imagegate.attest.patches import patches
 from imagegate.attest.provenance import provenance
-from imagegate.attest.records import Build, now, short
+from imagegate.attest.records import Build, short
 from imagegate.attest.store import TAG_PREFIX, AttestationStore, UnsignedRecord
 from imagegate.channels import uncommitted
 from imagegate.channels.images import attaching, local
@@ -18,7 +18,7 @@ from imagegate.channels.session import RegistrySession
 from imagegate.engine.client import Engine, Image
 from imagegate.errors import BadInput, Reason, Refused, Unavailable
 from imagegate.hashing import fingerprint
-from imagegate.host import git, storage
+from imagegate.host import storage
 from imagegate.image.build.controls import controls_for
 from imagegate.image.build.image import BuiltImage
 from imagegate.image.inputs import ignored_inputs
@@ -153,10 +153,7 @@ def _describe(
     mask = mask_for(variant)
     dirty = uncommitted.uncommitted_files(variant)
     return Build(
-        variant=session.variant,
-        digest=manifest.digest,
-        at=now(),
-        by=git.actor(root),
+        **session.authorship(manifest.digest),
         tag=tag,
         image=built.image.id,
         commit=uncommitted.current_commit(root, dirty),

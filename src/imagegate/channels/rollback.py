@@ -14,7 +14,6 @@ from imagegate.errors import Reason, Refused
 from imagegate.gate import judge
 from imagegate.gate.channel_log import ChannelLog
 from imagegate.gate.reasons import ReasonWriter
-from imagegate.host import git
 
 
 def roll_back(
@@ -62,10 +61,7 @@ def roll_back(
         )
     versions = [m.value.version for m in log.moves if m.from_known_key and m.value.digest in withdrawn]
     move = ChannelMove(
-        variant=session.variant,
-        digest=promoted.digest,
-        at=now(),
-        by=git.actor(session.repository.root),
+        **session.authorship(promoted.digest),
         action="rollback",
         channel=channel,
         version=promoted.version,

@@ -2,6 +2,7 @@
 
 import contextlib
 from functools import cached_property
+from typing import Any
 
 from imagegate import console
 from imagegate.attest import keys, reading
@@ -11,6 +12,7 @@ from imagegate.channels import embedded_host, namespace
 from imagegate.config.repository import Repository
 from imagegate.errors import BadInput, Reason, Refused, Unavailable
 from imagegate.gate.reasons import DISTRUST
+from imagegate.host import git
 from imagegate.reference import DIGEST_START, Reference, checked_digest_start, checked_tag
 from imagegate.registry import embedded
 from imagegate.registry.manifests import Manifest
@@ -123,6 +125,10 @@ class RegistrySession:
             return self._repository_keys
         trust: Trust = "trusted" if self.registry(channel) is None else "local"
         return {local.id: keys.Key(keys.LOCAL_NAME, local.public, trust), **self._repository_keys}
+
+    def authorship(self, digest: str) -> dict[str, Any]:
+        """Returns the fields that every record but evidence starts with, for one that is made now."""
+        return {"variant": self.variant, "digest": digest, "at": now(), "by": git.actor(self.repository.root)}
 
     def can_sign(self, channel: str | None) -> bool:
         """Returns whether this machine has a key for the channel's registry."""

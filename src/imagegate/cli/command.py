@@ -1,7 +1,7 @@
 """Declaring a command, and the flags that several commands share."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -19,29 +19,28 @@ if TYPE_CHECKING:
 
 Body = Callable[..., "Result"]
 
-VARIANT = "A folder of images/. Default: the only one, or cpu."
-ENABLE = "Switch on an overlay that is off by default. May be repeated."
-ALLOW_DIRTY = "Take uncommitted changes to inputs, stages or policy. The release records and shows them."
+# The help of the flags that mean the same in several commands.
+SHARED_HELP = {
+    "variant": "A folder of images/. Default: the only one, or cpu.",
+    "enable": "Switch on an overlay that is off by default. May be repeated.",
+    "allow_dirty": "Take uncommitted changes to inputs, stages or policy. The release records and shows them.",
+    "digest": "The image's digest, or its first twelve digits, in place of --tag.",
+    "json": "Print one JSON object on standard output.",
+    "dry": "Change nothing.",
+}
 
-_SHARED_HELP = {"json": "Print one JSON object on standard output.", "dry": "Change nothing."}
 
-
-def command(
-    *,
-    example: str,
-    help: Mapping[str, str] | None = None,
-    repeated: Sequence[str] = (),
-    positional: str | None = None,
-) -> Callable[[Body], Task[Any]]:
-    """Make a function an Invoke task.
+def command(example: str, positional: str | None = None, **help: str) -> Callable[[Body], Task[Any]]:
+    """Returns a decorator that makes a function an Invoke task. `help` describes its flags, by their names.
 
     Its parameters are the flags, and each has a default: `""` for text, `False` for a switch, `()` for one
-    named in `repeated`. It calls one workflow, prints the result, and returns it for `--json`. One that
+    that may be repeated. It calls one workflow, prints the result, and returns it for `--json`. One that
     can change anything takes `dry`.
     """
 
     def decorate(body: Body) -> Task[Any]:
         own = dict(inspect.signature(body).parameters)
+        repeated = [name for name, parameter in own.items() if parameter.default == ()]
 
         def run(context: Context, **flags: Any) -> None:
             as_json = flags.pop("json", False)
@@ -64,15 +63,16 @@ def command(
                 # Invoke takes a flag's type from its default, and would make a tuple of each value's letters.
                 default = None if name in repeated else parameter.default
                 parameters.append(inspect.Parameter(name, keyword, default=default))
-        parameters += [inspect.Parameter(name, keyword, default=False) for name in _SHARED_HELP]
+        parameters += [inspect.Parameter(name, keyword, default=False) for name in ("json", "dry")]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__name__, run.__module__ = body.__name__, body.__module__
         run.__doc__ = f"{inspect.cleandoc(body.__doc__ or '')}\n\nExample: {example}"
         task: Task[Any] = Task(
             run,
             name=body.__name__.rstrip("_").replace("_", "-"),
-            help={**_SHARED_HELP, **(help or {})},
-            iterable=list(repeated),
+            help={name: SHARED_HELP[name] for name in (*own, "json", "dry") if name in SHARED_HELP}
+            | {name.removesuffix("_"): text for name, text in help.items()},
+            iterable=repeated,
             positional=[positional] if positional else [],
             auto_shortflags=False,
         )

@@ -7,7 +7,6 @@ from imagegate.engine.client import Image
 from imagegate.image.inspect.baseline import Baseline, read_baseline
 from imagegate.image.labels import BuildLabels
 from imagegate.verify.executors.protocol import Executor
-from imagegate.verify.mounts import mounts_of as mounts_of
 
 UNKNOWN_BASE = "the image does not record its base, and is not built on one that this engine has"
 

@@ -1,7 +1,7 @@
 """Building a variant's image, or writing its build context into a folder of the user's."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from msgspec import UNSET, UnsetType
@@ -28,7 +28,6 @@ from imagegate.workflows.results import Result, terminal_only
 _MARKER = ".imagegate-context"
 
 
-@dataclass(frozen=True)
 class BuildResult(Result):
     """The image that `build` made. Under `dry` there is none, and its fields are unset."""
 
@@ -44,7 +43,6 @@ class BuildResult(Result):
     in_private_engine: bool = terminal_only(default=False)
 
 
-@dataclass(frozen=True)
 class RenderResult(Result):
     """The folder that `render` wrote, or would write."""
 

@@ -1,7 +1,7 @@
 """Deciding about a release: promoting it, rolling it back, rejecting it, and answering for a stage."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 
 from msgspec import UNSET, UnsetType
@@ -19,7 +19,6 @@ from imagegate.workflows.opening import image_name, open_session
 from imagegate.workflows.results import Result, terminal_only
 
 
-@dataclass(frozen=True)
 class ChannelMoved(Result):
     """The result of `promote` and, with the last two fields in place of the three before, of `rollback`."""
 
@@ -36,7 +35,6 @@ class ChannelMoved(Result):
     withdrawn: tuple[str, ...] | UnsetType = UNSET
 
 
-@dataclass(frozen=True)
 class Rejected(Result):
     """The result of `reject`. `channels` still hold the image."""
 
@@ -46,7 +44,6 @@ class Rejected(Result):
     channels: Sequence[str]
 
 
-@dataclass(frozen=True)
 class StageAnswered(Result):
     """The result of `waive` and of `dismiss`. `digest` is None for an image that is not pushed."""
 

@@ -23,7 +23,6 @@ class ComparedRelease:
     caution: str
 
 
-@dataclass(frozen=True)
 class Compared(Comparison, Result):
     """The result of `diff`."""
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from imagegate import console
@@ -14,7 +13,6 @@ from imagegate.host import git
 from imagegate.workflows.results import Result, terminal_only
 
 
-@dataclass(frozen=True)
 class KeyPair(Result):
     """The result of `keygen`: the files of the two halves."""
 

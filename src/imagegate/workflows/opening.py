@@ -1,18 +1,9 @@
 """From the flags that name a variant or an image to the values that workflows start from."""
 
-from collections.abc import Collection
-
 from imagegate.channels.session import RegistrySession
 from imagegate.config.repository import Repository
 from imagegate.errors import BadInput
-from imagegate.image.variant import Variant
 from imagegate.reference import checked_digest_start, checked_tag
-
-
-def open_variant(name: str, enabled: Collection[str] = ()) -> Variant:
-    """Returns the named variant of the current repository, or its default one, as it is pinned."""
-    repository = Repository.find()
-    return Variant.load(repository, repository.choose_variant(name), enabled)
 
 
 def open_session(name: str) -> RegistrySession:

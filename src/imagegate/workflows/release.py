@@ -1,7 +1,7 @@
 """`push` and `release`: from the working tree to the registry, and through the gate."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from msgspec import UNSET, UnsetType
 
@@ -19,12 +19,10 @@ from imagegate.image.build.image import BuiltImage, build_image
 from imagegate.image.variant import Variant
 from imagegate.verify.runner import ImageToVerify
 from imagegate.workflows import side_by_side
-from imagegate.workflows.opening import open_variant
 from imagegate.workflows.results import Result, terminal_only
 from imagegate.workflows.verify import Verified, run_stages
 
 
-@dataclass(frozen=True)
 class Planned(Result):
     """What `push` or `release` would do. The image's digest cannot be known without building it."""
 
@@ -35,7 +33,6 @@ class Planned(Result):
     dry: bool = True
 
 
-@dataclass(frozen=True)
 class Released(Verified):
     """The result of `push` and of `release`, as far as it came: the steps before a refusal stand."""
 
@@ -53,7 +50,7 @@ class Released(Verified):
 
 def push(name: str, tag: str, enabled: Collection[str], allow_dirty: bool, dry: bool) -> Planned | Released:
     """Builds the image if need be, and pushes it with this machine's results."""
-    variant = open_variant(name, enabled)
+    variant = Variant.find(name, enabled)
     session, plan = _plan(variant, tag, (), allow_dirty)
     if dry:
         return plan
@@ -83,7 +80,7 @@ def release(
             "--dry": dry,
         }
         return side_by_side.release_several(names, to, enabled, [flag for flag in flags if flags[flag]])
-    variant = open_variant("".join(names), enabled)
+    variant = Variant.find("".join(names), enabled)
     channels = variant.repository.config().promotion_path(to) if to else []
     session, plan = _plan(variant, tag, channels, allow_dirty)
     if dry:

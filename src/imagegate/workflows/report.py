@@ -55,7 +55,6 @@ class ReportVerdict:
     detail: str
 
 
-@dataclass(frozen=True)
 class Reported(Result):
     """The result of `report`. With `--local --dry` nothing is built, and only the files are known."""
 

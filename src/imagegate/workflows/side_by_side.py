@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -20,7 +19,6 @@ Report = dict[str, Any]
 _MOST_AT_ONCE = 4
 
 
-@dataclass(frozen=True)
 class ReleasedSeveral(Result):
     """The result of `release` for several variants: the JSON object of each, and those that are not pinned."""
 

@@ -1,7 +1,6 @@
 """`status` and `history`: what is in each channel, and what has been."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from imagegate.channels.events import ChannelStatus, Event
 from imagegate.channels.session import RegistrySession
@@ -10,14 +9,12 @@ from imagegate.config.repository import Repository
 from imagegate.workflows.results import Result
 
 
-@dataclass(frozen=True)
 class Status(Result):
     """The result of `status`."""
 
     channels: Sequence[ChannelStatus]
 
 
-@dataclass(frozen=True)
 class History(Result):
     """The result of `history`."""
 

@@ -33,7 +33,6 @@ class VariantSummary:
     changed: list[str] | None
 
 
-@dataclass(frozen=True)
 class VariantList(Result):
     """The variants, and a job for each pinned one in the form of GitHub's `strategy.matrix`."""
 

@@ -27,7 +27,6 @@ from imagegate.registry.credentials import engine_auth
 from imagegate.verify import runner
 from imagegate.verify.definition import definitions
 from imagegate.verify.evidence import Evidence, Measurement
-from imagegate.workflows.opening import open_variant
 from imagegate.workflows.results import Result, terminal_only
 
 V = TypeVar("V", bound="Verified")
@@ -46,7 +45,6 @@ class StageSummary:
     seconds: float
 
 
-@dataclass(frozen=True)
 class Verified(Result):
     """The result of `verify`."""
 
@@ -72,7 +70,7 @@ def verify(
     name: str, stages: Collection[str], image: str, enabled: Collection[str], force: bool, dry: bool
 ) -> Verified:
     """Runs the named stages, or all. The result has an error if one failed or could not run."""
-    variant = open_variant(name, enabled)
+    variant = Variant.find(name, enabled)
     definitions(variant)
     # An image that was built elsewhere may switch on the overlay that a stage goes with.
     chosen = runner.select_stages(variant, stages) if dry or not image else ()

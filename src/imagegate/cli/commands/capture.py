@@ -5,23 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from imagegate import console
-from imagegate.cli.command import ENABLE, VARIANT, command, listed, required
+from imagegate.cli.command import command, listed, required
 from imagegate.workflows.capture import overlay
 from imagegate.workflows.capture import shell as shells
 
 
 @command(
-    example="invoke shell --variant=cpu --user=0",
-    help={
-        "variant": VARIANT,
-        "run": "Run this shell command, and exit 4 if it fails.",
-        "user": "UID[:GID] in place of the image's user. To edit its files, 0.",
-        "gpus": "How many GPUs it must get. Default: as many as the variant's stages use, if there are any.",
-        "network": "Give it the network, which stages do not have.",
-        "stage": "Take this stage's variables, user, mounts, memory and GPUs.",
-        "enable": ENABLE,
-    },
-    repeated=["enable"],
+    "invoke shell --variant=cpu --user=0",
+    run="Run this shell command, and exit 4 if it fails.",
+    user="UID[:GID] in place of the image's user. To edit its files, 0.",
+    gpus="How many GPUs it must get. Default: as many as the variant's stages use, if there are any.",
+    network="Give it the network, which stages do not have.",
+    stage="Take this stage's variables, user, mounts, memory and GPUs.",
 )
 def shell(
     variant: str = "",
@@ -46,15 +41,11 @@ def shell(
 
 
 @command(
-    example="invoke capture --variant=cpu --name=my-fix",
-    help={
-        "variant": VARIANT,
-        "name": "The new folder of overlays/.",
-        "container": "Its name or ID. Default: the variant's only running one, or else the last that `shell` kept.",
-        "package": "An edited copy of a package, in a folder named as it is imported, in place of a container.",
-        "only": "Take only this file or folder: an absolute path, or the end of one. May be repeated.",
-    },
-    repeated=["only"],
+    "invoke capture --variant=cpu --name=my-fix",
+    name="The new folder of overlays/.",
+    container="Its name or ID. Default: the variant's only running one, or else the last that `shell` kept.",
+    package="An edited copy of a package, in a folder named as it is imported, in place of a container.",
+    only="Take only this file or folder: an absolute path, or the end of one. May be repeated.",
 )
 def capture(
     variant: str = "",

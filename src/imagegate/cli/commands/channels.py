@@ -5,33 +5,26 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from imagegate import console
-from imagegate.cli.command import ALLOW_DIRTY, VARIANT, command, listed, required
+from imagegate.cli.command import command, listed, required
 from imagegate.report import channels
 from imagegate.workflows import decide
 
-_IMAGE_HELP = {
-    "variant": VARIANT,
-    "tag": "The image's version tag, or a channel that holds it.",
-    "digest": "The image's digest, or its first twelve digits, in place of --tag.",
-}
+_TAG = "The image's version tag, or a channel that holds it."
+_REASON = "Why. It is shown wherever the image is."
 _STAGE_HELP = {
-    **_IMAGE_HELP,
-    "tag": "The image's version tag, or a channel that holds it. Default: the working tree's image.",
+    "tag": f"{_TAG} Default: the working tree's image.",
     "enable": "For the working tree's image: an overlay that is switched on. May be repeated.",
-    "reason": "Why. It is shown wherever the image is.",
+    "reason": _REASON,
 }
 
 
 @command(
-    example="invoke promote --variant=cpu --tag=v1.2 --to=stable",
-    help={
-        **_IMAGE_HELP,
-        "to": "The channel.",
-        "reinstate": "Take an image that was rolled back from this channel, or a new build of rejected inputs.",
-        "allow_dirty": ALLOW_DIRTY,
-        "allow_older": "Take an image that is older than the one in the channel.",
-        "policy_commit": "Judge by the pins, stages and channel terms of this commit. Keys are today's.",
-    },
+    "invoke promote --variant=cpu --tag=v1.2 --to=stable",
+    tag=_TAG,
+    to="The channel.",
+    reinstate="Take an image that was rolled back from this channel, or a new build of rejected inputs.",
+    allow_older="Take an image that is older than the one in the channel.",
+    policy_commit="Judge by the pins, stages and channel terms of this commit. Keys are today's.",
 )
 def promote(
     variant: str = "",
@@ -54,13 +47,10 @@ def promote(
 
 
 @command(
-    example='invoke rollback --variant=cpu --channel=stable --reason="latency doubled"',
-    help={
-        "variant": VARIANT,
-        "channel": "The channel.",
-        "digest": "Go back to this earlier release of the channel. It takes this to go back a second time.",
-        "reason": "Why, for the history.",
-    },
+    'invoke rollback --variant=cpu --channel=stable --reason="latency doubled"',
+    channel="The channel.",
+    digest="Go back to this earlier release of the channel. It takes this to go back a second time.",
+    reason="Why, for the history.",
 )
 def rollback(
     variant: str = "", channel: str = "", digest: str = "", reason: str = "", dry: bool = False
@@ -72,8 +62,9 @@ def rollback(
 
 
 @command(
-    example='invoke reject --variant=cpu --tag=v1.2 --reason="wrong answers past 32k tokens"',
-    help={**_IMAGE_HELP, "reason": "Why. It is shown wherever the image is."},
+    'invoke reject --variant=cpu --tag=v1.2 --reason="wrong answers past 32k tokens"',
+    tag=_TAG,
+    reason=_REASON,
 )
 def reject(
     variant: str = "", tag: str = "", digest: str = "", reason: str = "", dry: bool = False
@@ -89,13 +80,10 @@ def reject(
 
 
 @command(
-    example='invoke waive --variant=cuda --tag=v1.2 --stage=model-gpu --reason="lab is down" --expires=3d',
-    help={
-        **_STAGE_HELP,
-        "stage": "The one stage to excuse.",
-        "expires": "A duration such as 12h or 7d, or a date.",
-    },
-    repeated=["enable"],
+    'invoke waive --variant=cuda --tag=v1.2 --stage=model-gpu --reason="lab is down" --expires=3d',
+    **_STAGE_HELP,
+    stage="The one stage to excuse.",
+    expires="A duration such as 12h or 7d, or a date.",
 )
 def waive(
     variant: str = "",
@@ -118,9 +106,9 @@ def waive(
 
 
 @command(
-    example='invoke dismiss --variant=cpu --tag=v1.2 --stage=accuracy --reason="the disk of the lab was full"',
-    help={**_STAGE_HELP, "stage": "The stage that failed."},
-    repeated=["enable"],
+    'invoke dismiss --variant=cpu --tag=v1.2 --stage=accuracy --reason="the disk of the lab was full"',
+    **_STAGE_HELP,
+    stage="The stage that failed.",
 )
 def dismiss(
     variant: str = "",

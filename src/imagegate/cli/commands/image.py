@@ -5,18 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from imagegate import console
-from imagegate.cli.command import ENABLE, VARIANT, command, listed
+from imagegate.cli.command import command, listed
 from imagegate.workflows import build
 
 
 @command(
-    example="invoke render --variant=cpu --out=/tmp/context",
-    help={
-        "variant": VARIANT,
-        "out": "The folder to write. Default: build/context/VARIANT.",
-        "enable": ENABLE,
-    },
-    repeated=["enable"],
+    "invoke render --variant=cpu --out=/tmp/context",
+    out="The folder to write. Default: build/context/VARIANT.",
 )
 def render(
     variant: str = "", out: str = "", enable: Sequence[str] = (), dry: bool = False
@@ -28,13 +23,8 @@ def render(
 
 
 @command(
-    example="invoke build-image --variant=bi100",
-    help={
-        "variant": VARIANT,
-        "enable": ENABLE,
-        "check_reproducible": "Also build twice with no cache, and exit 4 unless both give one image.",
-    },
-    repeated=["enable"],
+    "invoke build-image --variant=bi100",
+    check_reproducible="Also build twice with no cache, and exit 4 unless both give one image.",
 )
 def build_image(
     variant: str = "", enable: Sequence[str] = (), check_reproducible: bool = False, dry: bool = False

@@ -8,16 +8,14 @@ from imagegate.workflows.init import new_repository, schemas, shells
 
 
 @command(
-    example="imagegate init releases --base=registry.example.com/vendor/llm:1.2.3",
-    help={
-        "directory": "The folder, given as the first word. It may exist; no file in it is replaced.",
-        "base": "Start from this image, not from the example on Debian.",
-        "from_dockerfile": "Start from this Dockerfile, which becomes the template unchanged.",
-        "variant": "The name of the first variant.",
-        "install_from": "The git URL or wheel from which CI installs imagegate. Default: where this one came from.",
-        "unpinned": "Leave the pinning, which pulls the base, for `pin`.",
-    },
+    "imagegate init releases --base=registry.example.com/vendor/llm:1.2.3",
     positional="directory",
+    directory="The folder, given as the first word. It may exist; no file in it is replaced.",
+    base="Start from this image, not from the example on Debian.",
+    from_dockerfile="Start from this Dockerfile, which becomes the template unchanged.",
+    variant="The name of the first variant.",
+    install_from="The git URL or wheel from which CI installs imagegate. Default: where this one came from.",
+    unpinned="Leave the pinning, which pulls the base, for `pin`.",
 )
 def init(
     directory: str = "",
@@ -40,7 +38,7 @@ def init(
     return made
 
 
-@command(example="invoke schema", help={"out": "The folder to write. Default: .schemas in the repository."})
+@command("invoke schema", out="The folder to write. Default: .schemas in the repository.")
 def schema(out: str = "", dry: bool = False) -> schemas.WrittenSchemas:
     """Write JSON Schemas of the YAML files, by which editors complete and check them."""
     written = schemas.write(out, dry)
@@ -49,8 +47,8 @@ def schema(out: str = "", dry: bool = False) -> schemas.WrittenSchemas:
 
 
 @command(
-    example='eval "$(imagegate completion --shell=bash)"',
-    help={"shell": "bash, zsh or fish. Default: the one that SHELL names."},
+    'eval "$(imagegate completion --shell=bash)"',
+    shell="bash, zsh or fish. Default: the one that SHELL names.",
 )
 def completion(shell: str = "") -> shells.Completion:
     """Print a script by which the shell completes the commands and flags of `imagegate` and `invoke`."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from imagegate import console
-from imagegate.cli.command import VARIANT, command, listed, required
+from imagegate.cli.command import command, listed, required
 from imagegate.errors import BadInput
 from imagegate.workflows.tools import kernels, ptx_modules
 
@@ -13,12 +13,9 @@ _NAME_WIDTH = 48
 
 
 @command(
-    example="invoke build-kernels --variant=cpu",
-    help={
-        "variant": VARIANT,
-        "out": "The folder to write into. Default: build/kernels/VARIANT.",
-        "unpinned": "Build what the pins do not describe, to try a change. No image takes it.",
-    },
+    "invoke build-kernels --variant=cpu",
+    out="The folder to write into. Default: build/kernels/VARIANT.",
+    unpinned="Build what the pins do not describe, to try a change. No image takes it.",
 )
 def build_kernels(
     variant: str = "", out: str = "", unpinned: bool = False, dry: bool = False
@@ -41,16 +38,12 @@ def build_kernels(
 
 
 @command(
-    example="invoke ptx --target=build/kernels/cpu/kernels_ptx.h --verify --variant=cpu",
-    help={
-        "target": "A C header, a program, a library, /proc/PID/exe, a .ptx file or a fatbin.",
-        "module": "NAME, NAME@ARCH or an md5: print that module, or with --verify judge it alone.",
-        "verify": "Compare with a fresh build of the variant's kernels.",
-        "variant": VARIANT,
-        "count": "A piece of PTX to count in each module, in place of the usual ones. May be repeated.",
-        "machine-code": "List the entries of machine code as well.",
-    },
-    repeated=["count"],
+    "invoke ptx --target=build/kernels/cpu/kernels_ptx.h --verify --variant=cpu",
+    target="A C header, a program, a library, /proc/PID/exe, a .ptx file or a fatbin.",
+    module="NAME, NAME@ARCH or an md5: print that module, or with --verify judge it alone.",
+    verify="Compare with a fresh build of the variant's kernels.",
+    count="A piece of PTX to count in each module, in place of the usual ones. May be repeated.",
+    machine_code="List the entries of machine code as well.",
 )
 def ptx(
     target: str = "",

@@ -10,8 +10,7 @@ _COLOURS = {"note": "yellow", "problem": "red"}
 
 
 @command(
-    example="invoke doctor --fix",
-    help={"fix": "Install the missing system packages: as root, or through sudo once you agree."},
+    "invoke doctor --fix", fix="Install the missing system packages: as root, or through sudo once you agree."
 )
 def doctor(fix: bool = False, dry: bool = False) -> diagnosis.MachineReport:
     """Check the engine, builder, disk, variants, compiler, GPU, registry and key, and give the fix for each."""
@@ -24,7 +23,7 @@ def doctor(fix: bool = False, dry: bool = False) -> diagnosis.MachineReport:
     return report
 
 
-@command(example="invoke down")
+@command("invoke down")
 def down(dry: bool = False) -> services.StoppedServices:
     """Stop the embedded registry and the private engine, if imagegate started them. Their data stays."""
     done = services.stop(dry)
@@ -36,11 +35,9 @@ def down(dry: bool = False) -> services.StoppedServices:
 
 
 @command(
-    example="invoke clean --older-than=3d --dry",
-    help={
-        "older_than": "Only what is older than this, such as 12h or 30d. Default: 7d, and with --all any age.",
-        "all": "Also the newest image of each name.",
-    },
+    "invoke clean --older-than=3d --dry",
+    older_than="Only what is older than this, such as 12h or 30d. Default: 7d, and with --all any age.",
+    all="Also the newest image of each name.",
 )
 def clean(older_than: str = "", all: bool = False, dry: bool = False) -> cleaning.Cleaned:
     """Remove imagegate's own old images and cached files, and say how much that freed.

@@ -10,13 +10,10 @@ from imagegate.workflows.offline import base, pack
 
 
 @command(
-    example="imagegate offline-pack --python=3.12 --toolchain=nvcc-13.0",
-    help={
-        "python": "The other host's version of Python, such as 3.12.",
-        "out": "The .tar.xz or .tar file to write.",
-        "toolchain": "Also pack the pinned wheels of this file of kernels/toolchains/. May be repeated.",
-    },
-    repeated=["toolchain"],
+    "imagegate offline-pack --python=3.12 --toolchain=nvcc-13.0",
+    python="The other host's version of Python, such as 3.12.",
+    out="The .tar.xz or .tar file to write.",
+    toolchain="Also pack the pinned wheels of this file of kernels/toolchains/. May be repeated.",
 )
 def offline_pack(
     python: str = "", out: str = "imagegate-offline.tar.xz", toolchain: Sequence[str] = (), dry: bool = False
@@ -32,15 +29,12 @@ def offline_pack(
 
 
 @command(
-    example="imagegate offline-base host-torch:1 --package=torch --package=transformers --without=triton",
-    help={
-        "name": "The image's name, given as the first word.",
-        "package": "An installed package, which brings all that it requires. May be repeated.",
-        "without": "Leave out this package, which another requires. May be repeated.",
-        "omit": "Leave out the files that match this pattern, such as '*/libcusolverMg.so*'. May be repeated.",
-    },
-    repeated=["package", "without", "omit"],
+    "imagegate offline-base host-torch:1 --package=torch --package=transformers --without=triton",
     positional="name",
+    name="The image's name, given as the first word.",
+    package="An installed package, which brings all that it requires. May be repeated.",
+    without="Leave out this package, which another requires. May be repeated.",
+    omit="Leave out the files that match this pattern, such as '*/libcusolverMg.so*'. May be repeated.",
 )
 def offline_base(
     name: str = "",

@@ -5,23 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from imagegate import console
-from imagegate.cli.command import VARIANT, command, listed
+from imagegate.cli.command import command, listed
 from imagegate.report import changes
 from imagegate.workflows.pin import update
 
 
 @command(
-    example="invoke pin --variant=cpu --update-base",
-    help={
-        "variant": VARIANT,
-        "check": "Write nothing, and exit 3 if the pins would change. With --update-base --dry, "
-        "only ask the registry whether the tag has moved, and pull nothing.",
-        "update_base": "Move to what the base's tag names now; from a stand-in, to the real base.",
-        "base": "Pin this image in place of the one that image.yaml names.",
-        "stand_in": "Pin the variant's stand-in.",
-        "allow_lost": "Accept the loss of this edit, stage or library. May be repeated.",
-    },
-    repeated=["allow_lost"],
+    "invoke pin --variant=cpu --update-base",
+    check="Write nothing, and exit 3 if the pins would change. With --update-base --dry, "
+    "only ask the registry whether the tag has moved, and pull nothing.",
+    update_base="Move to what the base's tag names now; from a stand-in, to the real base.",
+    base="Pin this image in place of the one that image.yaml names.",
+    stand_in="Pin the variant's stand-in.",
+    allow_lost="Accept the loss of this edit, stage or library. May be repeated.",
 )
 def pin(
     variant: str = "",

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Sequence
 
 from imagegate import console
-from imagegate.cli.command import ALLOW_DIRTY, ENABLE, VARIANT, command, listed, required
+from imagegate.cli.command import SHARED_HELP, command, listed, required
 from imagegate.report import channels, stages
 from imagegate.workflows import keygen as keys
 from imagegate.workflows import release as releasing
@@ -15,15 +15,10 @@ from imagegate.workflows import verify as verifying
 
 
 @command(
-    example="invoke verify --variant=cpu --stage=gdn",
-    help={
-        "variant": VARIANT,
-        "stage": "Run only this stage. May be repeated.",
-        "image": "Verify this image, and build none. A registry's image gets the signed results attached.",
-        "enable": ENABLE,
-        "force": "Run stages that have passed already on this image, check and device.",
-    },
-    repeated=["stage", "enable"],
+    "invoke verify --variant=cpu --stage=gdn",
+    stage="Run only this stage. May be repeated.",
+    image="Verify this image, and build none. A registry's image gets the signed results attached.",
+    force="Run stages that have passed already on this image, check and device.",
 )
 def verify(
     variant: str = "",
@@ -43,16 +38,7 @@ def verify(
     return result
 
 
-@command(
-    example="invoke push --variant=cpu --tag=v1.2",
-    help={
-        "variant": VARIANT,
-        "tag": "The version tag. It never moves.",
-        "enable": ENABLE,
-        "allow_dirty": ALLOW_DIRTY,
-    },
-    repeated=["enable"],
-)
+@command("invoke push --variant=cpu --tag=v1.2", tag="The version tag. It never moves.")
 def push(
     variant: str = "", tag: str = "", enable: Sequence[str] = (), allow_dirty: bool = False, dry: bool = False
 ) -> results.Result:
@@ -61,17 +47,12 @@ def push(
 
 
 @command(
-    example="invoke release --variant=cpu --to=stable",
-    help={
-        "variant": f"{VARIANT} Several, with commas, run side by side.",
-        "all": "Every variant that is pinned.",
-        "tag": "The version tag. Default: one made from the image's ID.",
-        "to": "Promote through each channel up to this one. Default: only push.",
-        "enable": ENABLE,
-        "force": "Run stages again, even those that have passed.",
-        "allow_dirty": ALLOW_DIRTY,
-    },
-    repeated=["variant", "enable"],
+    "invoke release --variant=cpu --to=stable",
+    variant=f"{SHARED_HELP['variant']} Several, with commas, run side by side.",
+    all="Every variant that is pinned.",
+    tag="The version tag. Default: one made from the image's ID.",
+    to="Promote through each channel up to this one. Default: only push.",
+    force="Run stages again, even those that have passed.",
 )
 def release(
     variant: Sequence[str] = (),
@@ -89,11 +70,9 @@ def release(
 
 
 @command(
-    example="invoke keygen --name=ci --out=~/.config/imagegate/ci.key",
-    help={
-        "name": "The key's name: its public half becomes pins/keys/NAME.pub.",
-        "out": "A new file for the private half, outside git.",
-    },
+    "invoke keygen --name=ci --out=~/.config/imagegate/ci.key",
+    name="The key's name: its public half becomes pins/keys/NAME.pub.",
+    out="A new file for the private half, outside git.",
 )
 def keygen(name: str = "", out: str = "", dry: bool = False) -> keys.KeyPair:
     """Make a key that signs evidence and promotions."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from imagegate import console
-from imagegate.cli.command import VARIANT, command, listed
+from imagegate.cli.command import command, listed
 from imagegate.report import channels, comparison_text
 from imagegate.workflows import diff as comparing
 from imagegate.workflows import report as reporting
@@ -15,7 +15,7 @@ _HELP = {"variant": "A folder of images/. Default: all.", "channel": "One channe
 _COLOURS = {"good": "green", "warning": "yellow", "bad": "red", "neutral": "bold"}
 
 
-@command(example="invoke status", help=_HELP)
+@command("invoke status", **_HELP)
 def status(variant: str = "", channel: str = "") -> reading.Status:
     """Show what is in each channel, who put it there, and on what evidence."""
     result = reading.status(variant, channel)
@@ -23,7 +23,7 @@ def status(variant: str = "", channel: str = "") -> reading.Status:
     return result
 
 
-@command(example="invoke history --variant=cpu --channel=stable", help=_HELP)
+@command("invoke history --variant=cpu --channel=stable", **_HELP)
 def history(variant: str = "", channel: str = "") -> reading.History:
     """List promotions, rollbacks, rejections, waivers and dismissals, newest first."""
     result = reading.history(variant, channel)
@@ -32,12 +32,9 @@ def history(variant: str = "", channel: str = "") -> reading.History:
 
 
 @command(
-    example="invoke diff --variant=cpu --from=stable --to=v1.3",
-    help={
-        "variant": VARIANT,
-        "from": "A channel, a version tag or a digest. Default: the furthest channel that holds an image.",
-        "to": "A channel, a version tag or a digest. Default: the newest push.",
-    },
+    "invoke diff --variant=cpu --from=stable --to=v1.3",
+    from_="A channel, a version tag or a digest. Default: the furthest channel that holds an image.",
+    to="A channel, a version tag or a digest. Default: the newest push.",
 )
 def diff(variant: str = "", from_: str = "", to: str = "") -> comparing.Compared:
     """Show what would change if one release took another's place. Pulls no layer, and needs no engine."""
@@ -47,16 +44,11 @@ def diff(variant: str = "", from_: str = "", to: str = "") -> comparing.Compared
 
 
 @command(
-    example="invoke report --variant=cpu --tag=stable",
-    help={
-        "variant": VARIANT,
-        "tag": "A version tag or a channel. Default: the newest push.",
-        "digest": "The image's digest, in place of --tag.",
-        "local": "Report this machine's results for the working tree's image, as after a `verify` that failed.",
-        "enable": "With --local: an overlay that `verify` was given. May be repeated.",
-        "out": "The folder to write into. Default: build/report/VARIANT.",
-    },
-    repeated=["enable"],
+    "invoke report --variant=cpu --tag=stable",
+    tag="A version tag or a channel. Default: the newest push.",
+    local="Report this machine's results for the working tree's image, as after a `verify` that failed.",
+    enable="With --local: an overlay that `verify` was given. May be repeated.",
+    out="The folder to write into. Default: build/report/VARIANT.",
 )
 def report(
     variant: str = "",

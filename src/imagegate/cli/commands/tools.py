@@ -13,17 +13,14 @@ _ABI_NAMES = {True: "C++11", False: "old", None: "-"}
 
 
 @command(
-    example="imagegate libs --root=prebuilt --search-path=.venv/lib/python3.11/site-packages/torch/lib",
-    help={
-        "root": "The folder to judge, with those below it.",
-        "manifest": "A list of checksums that must agree with it. Default: its SHA256SUMS, if it has one.",
-        "search_path": "Resolve dependencies, with this as LD_LIBRARY_PATH. May be repeated.",
-        "driver": "A library that the driver brings at run time, such as libcuda.so.1. May be repeated.",
-        "machine": "The machine that the libraries must be for, such as aarch64. Default: this one.",
-        "sysroot": "An unpacked image to resolve in. --root and --search-path are then paths inside it.",
-        "symbols": "Judge nothing, and list the exported symbols, demangled, that match this pattern.",
-    },
-    repeated=["search_path", "driver"],
+    "imagegate libs --root=prebuilt --search-path=.venv/lib/python3.11/site-packages/torch/lib",
+    root="The folder to judge, with those below it.",
+    manifest="A list of checksums that must agree with it. Default: its SHA256SUMS, if it has one.",
+    search_path="Resolve dependencies, with this as LD_LIBRARY_PATH. May be repeated.",
+    driver="A library that the driver brings at run time, such as libcuda.so.1. May be repeated.",
+    machine="The machine that the libraries must be for, such as aarch64. Default: this one.",
+    sysroot="An unpacked image to resolve in. --root and --search-path are then paths inside it.",
+    symbols="Judge nothing, and list the exported symbols, demangled, that match this pattern.",
 )
 def libs(
     root: str = "",
@@ -52,14 +49,12 @@ def libs(
 
 
 @command(
-    example="imagegate overlay --name=gdn-stability --source-root=site-packages --output-root=patched",
-    help={
-        "name": "A folder of overlays/, or the path of any folder with an overlay.yaml.",
-        "source_root": "The folder that holds the packages, such as site-packages. It is only read.",
-        "output_root": "Where the overlay's files go, at the same paths. --dry needs none.",
-        "enabled": "Apply an overlay that is off by default.",
-        "pins": "A pin file that the files must agree with, before and after.",
-    },
+    "imagegate overlay --name=gdn-stability --source-root=site-packages --output-root=patched",
+    name="A folder of overlays/, or the path of any folder with an overlay.yaml.",
+    source_root="The folder that holds the packages, such as site-packages. It is only read.",
+    output_root="Where the overlay's files go, at the same paths. --dry needs none.",
+    enabled="Apply an overlay that is off by default.",
+    pins="A pin file that the files must agree with, before and after.",
 )
 def overlay(
     name: str = "",
@@ -83,12 +78,10 @@ def overlay(
 
 
 @command(
-    example="invoke trace-report /tmp/spans",
-    help={
-        "folder": "Where the span files (*.jsonl) are.",
-        "out": "The file for Perfetto. Default: perfetto.json in that folder.",
-    },
+    "invoke trace-report /tmp/spans",
     positional="folder",
+    folder="Where the span files (*.jsonl) are.",
+    out="The file for Perfetto. Default: perfetto.json in that folder.",
 )
 def trace_report(folder: str = "", out: str = "", dry: bool = False) -> spans.TraceReport:
     """Show where the time of recorded spans went, and write a file that Perfetto opens."""

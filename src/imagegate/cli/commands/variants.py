@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from imagegate import console
-from imagegate.cli.command import ENABLE, VARIANT, command, listed
+from imagegate.cli.command import command, listed
 from imagegate.workflows import variants
 from imagegate.workflows.tools import standalone_file
 
 
 @command(
-    example="invoke variants --changed-since=origin/main --json",
-    help={"changed_since": "Only those that a file which differs from this git commit goes into."},
+    "invoke variants --changed-since=origin/main --json",
+    changed_since="Only those that a file which differs from this git commit goes into.",
 )
 def variants_(changed_since: str = "") -> variants.VariantList:
     """List the variants. The JSON field `matrix` is a CI job matrix of the pinned ones."""
@@ -32,14 +32,9 @@ def variants_(changed_since: str = "") -> variants.VariantList:
 
 
 @command(
-    example="invoke standalone --variant=bi100 --out=check_bi100.py",
-    help={
-        "variant": VARIANT,
-        "out": "The file to write. Default: check_VARIANT.py.",
-        "stage": "Take only this stage. May be repeated.",
-        "enable": ENABLE,
-    },
-    repeated=["stage", "enable"],
+    "invoke standalone --variant=bi100 --out=check_bi100.py",
+    out="The file to write. Default: check_VARIANT.py.",
+    stage="Take only this stage. May be repeated.",
 )
 def standalone(
     variant: str = "", out: str = "", stage: Sequence[str] = (), enable: Sequence[str] = (), dry: bool = False

@@ -45,7 +45,6 @@ class CapturedOverlay:
     overrides: tuple[str, ...]
 
 
-@dataclass(frozen=True)
 class CaptureResult(Result):
     """The overlay that `capture` wrote, or would write. It has none if `dry` could not look into the base."""
 

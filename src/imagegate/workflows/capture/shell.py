@@ -4,7 +4,7 @@ import os
 import secrets
 import sys
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from msgspec import UNSET, UnsetType
 
@@ -26,7 +26,6 @@ from imagegate.workflows.results import Result
 _BEST_SHELL = "command -v bash >/dev/null && exec bash || exec sh"
 
 
-@dataclass(frozen=True)
 class ShellResult(Result):
     """How a shell ended. Under `dry` none ran."""
 

@@ -1,7 +1,7 @@
 """`init`: writing a release repository, and pinning its first variant."""
 
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from msgspec import UNSET, UnsetType
@@ -14,7 +14,6 @@ from imagegate.workflows.init import first_pins, installation, scaffold
 from imagegate.workflows.results import Result, terminal_only
 
 
-@dataclass(frozen=True)
 class NewRepository(Result):
     """The files that `init` added, and those of the team's own that it kept in place of its own."""
 

@@ -49,7 +49,6 @@ KINDS = (
 )
 
 
-@dataclass(frozen=True)
 class WrittenSchemas(Result):
     """The path of each schema, by the glob of the files that it describes."""
 

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import os
-from dataclasses import dataclass
 
 from invoke.completion.complete import print_completion_script
 
@@ -13,7 +12,6 @@ from imagegate.workflows.results import Result
 _SHELLS = ("bash", "zsh", "fish")
 
 
-@dataclass(frozen=True)
 class Completion(Result):
     """A script that the shell evaluates to complete commands and flags."""
 

@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
@@ -29,7 +28,6 @@ _OUR_SCRATCH = re.compile(r"tmp\w{8}")
 _LONGEST_COMMAND = timedelta(days=1)
 
 
-@dataclass(frozen=True)
 class Cleaned(Result):
     """The images and cache entries that were removed, and the bytes that this freed in all."""
 

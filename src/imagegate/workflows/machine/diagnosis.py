@@ -47,7 +47,6 @@ class Diagnosis:
     name: str = ""
 
 
-@dataclass(frozen=True)
 class MachineReport(Result):
     """Every diagnosis. The error is Unavailable if any is a problem."""
 

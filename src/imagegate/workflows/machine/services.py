@@ -1,14 +1,11 @@
 """`down`: the services that imagegate starts on demand."""
 
-from dataclasses import dataclass
-
 from imagegate.channels import embedded_host
 from imagegate.engine.hosts import private
 from imagegate.registry import embedded
 from imagegate.workflows.results import Result
 
 
-@dataclass(frozen=True)
 class StoppedServices(Result):
     """The names of the services that were running."""
 

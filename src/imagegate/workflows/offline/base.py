@@ -14,7 +14,6 @@ import sysconfig
 import tarfile
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
 from fnmatch import fnmatch
 from importlib import metadata
 from importlib.util import MAGIC_NUMBER, cache_from_source
@@ -46,7 +45,6 @@ _COPY_BYTES = 2**20
 _LayerFile = tuple[str, str]
 
 
-@dataclass(frozen=True)
 class OfflineBase(Result):
     """The image's name, how many files it takes from the host, and its size once it is made."""
 

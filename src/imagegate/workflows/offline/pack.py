@@ -5,7 +5,6 @@ import re
 import shutil
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
@@ -43,7 +42,6 @@ _WRAPPERS = {
 }
 
 
-@dataclass(frozen=True)
 class OfflinePack(Result):
     """The archive, and its size once it is written."""
 

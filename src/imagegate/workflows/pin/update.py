@@ -59,7 +59,6 @@ class TagState:
     now: str | None
 
 
-@dataclass(frozen=True)
 class PinResult(Result):
     """What `pin` found. A field is unset if the command ended before the step that fills it in."""
 

@@ -38,7 +38,6 @@ class KernelFiles:
     modules: Sequence[ModulePin] | UnsetType = UNSET
 
 
-@dataclass(frozen=True)
 class KernelFolder(Result):
     """The folder that holds a variant's compiled kernels."""
 
@@ -51,8 +50,7 @@ class KernelFolder(Result):
     header: Path | UnsetType | None = UNSET
 
 
-@dataclass(frozen=True, kw_only=True)
-class PtxComparison(PtxListing):
+class PtxComparison(PtxListing, kw_only=True):
     """A verdict on each module that the file has to hold."""
 
     # "fresh-build", or "pins" where no compiler can be had.

@@ -1,7 +1,6 @@
 """`libs`: whether the native libraries of a folder would load, and what they export."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from imagegate import console
@@ -13,7 +12,6 @@ from imagegate.errors import BadInput, Reason, Refused
 from imagegate.workflows.results import Result
 
 
-@dataclass(frozen=True)
 class LibraryReport(Result):
     """A verdict on each library, and whether dependencies were resolved to reach it."""
 
@@ -21,7 +19,6 @@ class LibraryReport(Result):
     resolved: bool
 
 
-@dataclass(frozen=True)
 class SymbolSearch(Result):
     """The exported symbols that match a pattern."""
 

@@ -1,7 +1,6 @@
 """`overlay`: one overlay, from a folder of files into another."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec import UNSET, UnsetType
@@ -16,7 +15,6 @@ from imagegate.overlay.pinned import changed_modes
 from imagegate.workflows.results import Result, terminal_only
 
 
-@dataclass(frozen=True)
 class AppliedOverlay(Result):
     """How each edit fared, and the SHA-256 of each file that results. Only a dry run has the diff."""
 

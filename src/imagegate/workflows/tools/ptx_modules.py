@@ -34,7 +34,6 @@ class ModuleText(ModuleSummary, frozen=True, kw_only=True):
     text: str | None
 
 
-@dataclass(frozen=True)
 class PtxListing(Result):
     """The modules of a file, in its order."""
 

@@ -7,7 +7,6 @@ gigabytes, so they are streamed, and only a few integers are kept for each span.
 import tempfile
 from array import array
 from collections import defaultdict
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,6 @@ _LONGEST_LINE = 1 << 20
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-@dataclass(frozen=True)
 class TraceReport(Result):
     """The phases, costliest first, the processes by rank, and the file for Perfetto."""
 

@@ -1,7 +1,6 @@
 """`standalone`: a variant's in-container stages, written as one Python file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from imagegate import console
@@ -14,7 +13,6 @@ from imagegate.verify.standalone import bundle, is_bundle
 from imagegate.workflows.results import Result, terminal_only
 
 
-@dataclass(frozen=True)
 class StandaloneFile(Result):
     """The file, the stages that it runs, and those that it lacks because they need an engine."""
 
