@@ -156,7 +156,6 @@ class Step:
     def __init__(self, title: str) -> None:
         self.title = title
         self.detail = ""
-        self.shown = False
         self._started = time.monotonic()
 
     @property
@@ -177,23 +176,26 @@ class Step:
 @contextmanager
 def step(title: str) -> Iterator[Step]:
     """Shows `title` while the block runs. It is safe to use from several threads."""
-    current, finished = Step(title), threading.Event()
+    current, shown, finished = Step(title), threading.Event(), threading.Event()
     show = _show_live if _is_terminal(sys.stderr) else _show_plain
-    watcher = threading.Thread(target=show, args=(current, finished), daemon=True)
+
+    def watch() -> None:
+        if not finished.wait(_QUIET_SECONDS):
+            shown.set()
+            show(current, finished)
+
+    watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
     try:
         yield current
     finally:
         finished.set()
         watcher.join()
-    if current.shown:
+    if shown.is_set():
         note(f"{title}: done in {current.seconds:.1f} s", "dim")
 
 
 def _show_plain(current: Step, finished: threading.Event) -> None:
-    if finished.wait(_QUIET_SECONDS):
-        return
-    current.shown = True
     note(f"{current.title} ...")
     while not finished.wait(_HEARTBEAT_SECONDS):
         note(f"{current.title}: {current.seconds:.0f} s  {current.brief[:100]}".rstrip())
@@ -201,9 +203,6 @@ def _show_plain(current: Step, finished: threading.Event) -> None:
 
 def _show_live(current: Step, finished: threading.Event) -> None:
     global _live  # noqa: PLW0603
-    if finished.wait(_QUIET_SECONDS):
-        return
-    current.shown = True
     with _lock:
         live = _live = _live or _start_live_display()
         line = live.add_task(inert(current.title), detail="")

@@ -6,6 +6,7 @@ from pathlib import Path
 import yaml
 
 from imagegate.config.channels import ReleaseConfig
+from imagegate.config.kernel import KernelSettings
 from imagegate.config.pins import Pins
 from imagegate.config.reading import yaml_file
 from imagegate.config.reading.convert import convert, entries, fail
@@ -26,20 +27,29 @@ class Repository:
     root: Path
 
     @classmethod
-    def find(cls, start: Path | None = None) -> "Repository":
-        """Returns the repository at or above `start`, which is the working folder by default."""
-        start = (start or Path.cwd()).resolve()
-        for folder in (start, *start.parents):
-            if (folder / POLICY_FILE).is_file():
-                return cls(folder)
+    def find_if_any(cls) -> "Repository | None":
+        """Returns the repository at or above the working folder, or None."""
+        start = Path.cwd()
+        return next((cls(top) for top in (start, *start.parents) if (top / POLICY_FILE).is_file()), None)
+
+    @classmethod
+    def find(cls) -> "Repository":
+        """Returns the repository as `find_if_any` does. Raises BadInput if there is none."""
+        if found := cls.find_if_any():
+            return found
         raise BadInput(
-            f"no {POLICY_FILE} in {start} or above it",
+            f"no {POLICY_FILE} in {Path.cwd()} or above it",
             remedy="Change to a release repository, or make one: imagegate init DIR",
         )
 
     def config(self) -> ReleaseConfig:
         """Returns the settings of imagegate.yaml."""
         return yaml_file.load(self.root / POLICY_FILE, ReleaseConfig)
+
+    def kernel_settings(self) -> KernelSettings:
+        """Returns the settings of kernels/settings.yaml, or the defaults if there is no such file."""
+        path = self.root / "kernels" / "settings.yaml"
+        return yaml_file.load(path, KernelSettings) if path.exists() else KernelSettings()
 
     def names(self, folder: str, file_name: str) -> list[str]:
         """Returns the subfolders of `folder` that hold `file_name`: `names("overlays", "overlay.yaml")`."""
@@ -102,8 +112,7 @@ class Repository:
 
     def lineage(self, name: str) -> list[str]:
         """Returns the variant's name, then those of the variants that it extends, nearest first."""
-        node = yaml_file.compose(self.variant_path(name))
-        parent = entries(node).get("extends") if isinstance(node, yaml.MappingNode) else None
+        parent = _fields(yaml_file.compose(self.variant_path(name))).get("extends")
         return [name, *(self.lineage(parent[1].value) if parent and parent[1].value else [])]
 
     def pins_path(self, name: str) -> Path:
@@ -128,35 +137,33 @@ class Repository:
     def _inherited(self, name: str, descendants: tuple[str, ...]) -> yaml.Node:
         """Merged as nodes, so that an error still names the file that holds the line."""
         node = yaml_file.compose(self.variant_path(name))
-        if not isinstance(node, yaml.MappingNode):
-            return node
-        own = entries(node)
+        own = _fields(node)
         if "extends" not in own or not (parent_name := convert(own["extends"][1], str)):
             return node
         if parent_name in (name, *descendants):
             fail(own["extends"][1], f"'{parent_name}' extends itself", "Remove one `extends` of the circle.")
-        parent = self._inherited(parent_name, (*descendants, name))
-        merged = entries(parent) if isinstance(parent, yaml.MappingNode) else {}
+        merged = _fields(self._inherited(parent_name, (*descendants, name)))
         for key, (key_node, value) in own.items():
             merged[key] = (key_node, _merge(key, merged[key][1], value) if key in merged else value)
         return yaml.MappingNode(node.tag, list(merged.values()), node.start_mark, node.end_mark)
 
 
+def _fields(node: yaml.Node) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+    """Empty for what is no mapping: that mistake is reported when the node is converted."""
+    return entries(node) if isinstance(node, yaml.MappingNode) else {}
+
+
 def _merge(key: str, inherited: yaml.Node, own: yaml.Node) -> yaml.Node:
-    if (
-        key in _MERGED_MAPPINGS
-        and isinstance(inherited, yaml.MappingNode)
-        and isinstance(own, yaml.MappingNode)
-    ):
-        pairs = list({**entries(inherited), **entries(own)}.values())
-        return yaml.MappingNode(own.tag, pairs, own.start_mark, own.end_mark)
-    if key == "stages" and isinstance(inherited, yaml.SequenceNode) and isinstance(own, yaml.SequenceNode):
-        replaced = [_stage_name(stage) for stage in own.value]
-        kept = [stage for stage in inherited.value if _stage_name(stage) not in replaced]
-        return yaml.SequenceNode(own.tag, [*kept, *own.value], own.start_mark, own.end_mark)
+    match inherited, own:
+        case yaml.MappingNode(), yaml.MappingNode() if key in _MERGED_MAPPINGS:
+            pairs = list({**_fields(inherited), **_fields(own)}.values())
+            return yaml.MappingNode(own.tag, pairs, own.start_mark, own.end_mark)
+        case yaml.SequenceNode(), yaml.SequenceNode() if key == "stages":
+            replaced = [_stage_name(stage) for stage in own.value]
+            kept = [stage for stage in inherited.value if _stage_name(stage) not in replaced]
+            return yaml.SequenceNode(own.tag, [*kept, *own.value], own.start_mark, own.end_mark)
     return own
 
 
 def _stage_name(stage: yaml.Node) -> object:
-    named = entries(stage).get("name") if isinstance(stage, yaml.MappingNode) else None
-    return named[1].value if named else stage
+    return named[1].value if (named := _fields(stage).get("name")) else stage

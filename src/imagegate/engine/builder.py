@@ -3,9 +3,8 @@
 import os
 import re
 import secrets
-import threading
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -103,12 +102,7 @@ def find_client() -> BuildClient:
 
 def find_client_early() -> None:
     """Starts `find_client` in the background, since it runs several programs. A build reports its failure."""
-
-    def find() -> None:
-        with suppress(Unavailable):
-            find_client()
-
-    threading.Thread(target=find).start()
+    ThreadPoolExecutor(1).submit(find_client)
 
 
 def _has_buildx(program: str) -> bool:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import docker
 import requests
@@ -167,17 +167,7 @@ class Engine:
     def pull_digest(self, reference: Reference, auth: Auth = None) -> str | None:
         """Pulls an image, and returns its digest. Podman names none for a tag."""
         wanted = reference.digest or reference.tag or "latest"
-        with self.doing(f"pull {reference}"), console.step(f"Pulling {reference}") as step:
-            # Given no credentials at all, the SDK would ask every helper, and stop at a broken one.
-            credentials = dict(auth or {})
-            if self.is_podman:
-                exact = reference.with_digest(wanted) if reference.digest else reference.with_tag(wanted)
-                events = podman.pull(self.api, exact, credentials)
-            else:
-                events = self.api.pull(
-                    reference.repository, wanted, stream=True, decode=True, auth_config=credentials
-                )
-            return _follow(events, step, f"pull {reference}") or reference.digest
+        return self._transfer("pull", reference, wanted, auth) or reference.digest
 
     def push(self, image: Image, destination: Reference, auth: Auth = None) -> str:
         """Pushes the image under the destination's tag, and returns the digest that the engine reports."""
@@ -185,27 +175,33 @@ class Engine:
         assert destination.tag
         self.tag(image, destination)
         try:
-            with self.doing(f"push {destination}"), console.step(f"Pushing {destination}") as step:
-                credentials = dict(auth or {})
-                if self.is_podman:
-                    events = podman.push(self.api, destination, credentials)
-                else:
-                    name, tag = destination.repository, destination.tag
-                    events = self.api.push(name, tag, stream=True, decode=True, auth_config=credentials)
-                digest = _follow(events, step, f"push {destination}")
+            digest = self._transfer("push", destination, destination.tag, auth)
         finally:
-            self._untag_unless_last(image, destination)
+            with self.doing(f"inspect {destination}"):
+                names = self.api.inspect_image(image.id).get("RepoTags") or ()
+            # The image would go with its last name.
+            if len(names) > 1:
+                self.remove(str(destination))
         if digest is None:
             raise Unavailable(
                 f"the push of {destination} ended without a digest", remedy="Run the command again."
             )
         return digest
 
-    def _untag_unless_last(self, image: Image, name: Reference) -> None:
-        with self.doing(f"inspect {name}"):
-            others = len(self.api.inspect_image(image.id).get("RepoTags") or ()) - 1
-        if others > 0:
-            self.remove(str(name))
+    def _transfer(
+        self, verb: Literal["pull", "push"], name: Reference, wanted: str, auth: Auth
+    ) -> str | None:
+        """Moves the tag or digest `wanted` of a repository, and returns the digest that the engine reports."""
+        # Given no credentials at all, the SDK would ask every helper, and stop at a broken one.
+        credentials = dict(auth or {})
+        with self.doing(f"{verb} {name}"), console.step(f"{verb.title()}ing {name}") as step:
+            if self.is_podman:
+                exact = name.with_digest(wanted) if wanted == name.digest else name.with_tag(wanted)
+                events = podman.transfer(self.api, verb, exact, credentials)
+            else:
+                call = self.api.pull if verb == "pull" else self.api.push
+                events = call(name.repository, wanted, stream=True, decode=True, auth_config=credentials)
+            return _follow(events, step, f"{verb} {name}")
 
     def _expect(self, name: str, action: str) -> Image:
         if image := self.inspect(name):

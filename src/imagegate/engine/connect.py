@@ -2,19 +2,18 @@
 
 import os
 import threading
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
 import docker
 from docker.constants import MINIMUM_DOCKER_API_VERSION
-from docker.tls import TLSConfig
 from docker.utils import kwargs_from_env
 from docker.utils.config import load_general_config
 
 from imagegate.engine import containers
 from imagegate.engine.client import READ_TIMEOUT, Engine
 from imagegate.engine.hosts import contexts, private
+from imagegate.engine.hosts.contexts import Endpoint
 from imagegate.engine.hosts.ssh import Tunnel
 from imagegate.errors import Unavailable
 
@@ -32,7 +31,7 @@ def connect(runs_on: str | None = None) -> Engine:
     """
     with _lock:
         if runs_on not in _engines:
-            engine = find_running(runs_on) or _open(private.ensure_running(), "the private engine")
+            engine = find_running(runs_on) or _open_private()
             containers.remove_orphans(engine)
             _engines[runs_on] = engine
         return _engines[runs_on]
@@ -41,15 +40,15 @@ def connect(runs_on: str | None = None) -> Engine:
 def find_running(runs_on: str | None = None) -> Engine | None:
     """Returns the engine as `connect` does, or None if none runs. An engine that was asked for by name must answer."""
     if runs_on:
-        return _open(runs_on, "runs_on") if "://" in runs_on else _open_context(runs_on)
+        return _open(Endpoint(runs_on), "runs_on") if "://" in runs_on else _open_context(runs_on)
     if host := os.environ.get("DOCKER_HOST"):
-        return _open(host, "DOCKER_HOST")
+        return _open(Endpoint(host), "DOCKER_HOST")
     context = os.environ.get("DOCKER_CONTEXT") or load_general_config().get("currentContext")
     if context and context != "default":
         return _open_context(context)
     # Once it runs it stays in use, or the images in it would seem to vanish when another engine starts.
     if private.is_running():
-        return _open(private.ensure_running(), "the private engine")
+        return _open_private()
     return _open_usual_socket()
 
 
@@ -69,21 +68,22 @@ def _open_usual_socket() -> Engine | None:
                 remedy=f"Join the group '{Path(path).group()}' and log in again, or set DOCKER_HOST.",
             )
         try:
-            return _open(f"unix://{path}", path)
+            return _open(Endpoint(f"unix://{path}"), path)
         except Unavailable:
             continue  # a socket that a stopped engine left behind
     return None
 
 
+def _open_private() -> Engine:
+    return _open(Endpoint(private.ensure_running()), "the private engine")
+
+
 def _open_context(name: str) -> Engine:
-    endpoint = contexts.endpoint(name)
-    return _open(endpoint.host, f"the Docker context '{name}'", endpoint.tls, endpoint.tls_env)
+    return _open(contexts.endpoint(name), f"the Docker context '{name}'")
 
 
-def _open(
-    host: str, named_by: str, tls: TLSConfig | None = None, tls_env: Mapping[str, str] | None = None
-) -> Engine:
-    tunnel = None
+def _open(endpoint: Endpoint, named_by: str) -> Engine:
+    host, tls, tunnel = endpoint.host, endpoint.tls, None
     try:
         tunnel = Tunnel(host) if host.startswith("ssh://") else None
         if tls is None and host.startswith("tcp://"):
@@ -99,5 +99,5 @@ def _open(
             details=(tunnel and tunnel.complaints()) or [str(error)],
             remedy="Start that engine, or name another. With none named, imagegate finds or starts one.",
         ) from error
-    selection = {"DOCKER_HOST": host, "DOCKER_CONTEXT": "", **(tls_env or {})}
+    selection = {"DOCKER_HOST": host, "DOCKER_CONTEXT": "", **endpoint.tls_env}
     return Engine(api, host, version, selection, private=host == private.address())

@@ -46,21 +46,15 @@ def described(path: str, answer: requests.Response) -> tuple[FileStat, str | Non
     return entry, found["linkTarget"] if mode & _SYMLINK else None
 
 
-class ImageFiles:
+class ImageFiles(ExitStack):
     """Reads an image's files, as a context manager. Its container is made on first use, and never started."""
 
     def __init__(self, engine: Engine, image: Image) -> None:
+        super().__init__()
         self._engine = engine
         self._image = image
-        self._resources = ExitStack()
         self._container: str | None = None
         self._lock = threading.Lock()
-
-    def __enter__(self) -> "ImageFiles":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._resources.close()
 
     def stat(self, path: str) -> FileStat | None:
         """Returns what `path` leads to, or None if it leads nowhere."""
@@ -109,5 +103,5 @@ class ImageFiles:
         with self._lock:
             if self._container is None:
                 job = containers.Job(self._image, ["/never-started"])
-                self._container = self._resources.enter_context(containers.created(self._engine, job)).id
+                self._container = self.enter_context(containers.created(self._engine, job)).id
         return f"containers/{self._container}/archive"

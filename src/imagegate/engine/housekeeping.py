@@ -12,7 +12,7 @@ _EPOCH = datetime.fromtimestamp(0, timezone.utc)
 
 
 @dataclass(frozen=True)
-class Tagged:
+class TaggedImage:
     """One name of an image, with its age and the room that it takes."""
 
     name: str
@@ -24,7 +24,7 @@ class Tagged:
     in_use: bool
 
 
-def tagged_images(engine: Engine, prefix: str) -> list[Tagged]:
+def tagged_images(engine: Engine, prefix: str) -> list[TaggedImage]:
     """Returns each image name that starts with `prefix`, newest first."""
     found = []
     with engine.doing("list its images"):
@@ -41,9 +41,8 @@ def tagged_images(engine: Engine, prefix: str) -> list[Tagged]:
             # Python 3.10's own parser reads neither a Z nor Go's nanoseconds.
             time = max([_EPOCH, *msgspec.convert(list(times), list[datetime])])
             own = image["Size"] - max(image.get("SharedSize", 0), 0) if len(tags) == 1 else 0
-            found += [
-                Tagged(name, image.get("Labels") or {}, time, own, image["Id"] in used) for name in names
-            ]
+            labels, in_use = image.get("Labels") or {}, image["Id"] in used
+            found += [TaggedImage(name, labels, time, own, in_use) for name in names]
     return sorted(found, key=lambda tagged: tagged.time, reverse=True)
 
 

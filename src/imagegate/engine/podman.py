@@ -6,30 +6,22 @@ failed transfer with a status and a body on which the SDK crashes.
 
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import docker
 from docker.auth import encode_header
 
 from imagegate.reference import Reference, is_loopback
 
-Events = Iterator[dict[str, Any]]
 
-
-def push(api: docker.APIClient, destination: Reference, auth: Mapping[str, str]) -> Events:
-    """Pushes an image, and returns the progress events in Docker's form."""
-    path = f"v{api.api_version}/images/{destination.repository}/push"
-    return _events(api, path, {"tag": str(destination.tag)}, destination, auth)
-
-
-def pull(api: docker.APIClient, source: Reference, auth: Mapping[str, str]) -> Events:
-    """Pulls an image, and returns the progress events in Docker's form."""
-    return _events(api, "v4.0.0/libpod/images/pull", {"reference": str(source)}, source, auth)
-
-
-def _events(
-    api: docker.APIClient, path: str, query: Mapping[str, str], image: Reference, auth: Mapping[str, str]
-) -> Events:
+def transfer(
+    api: docker.APIClient, verb: Literal["pull", "push"], image: Reference, auth: Mapping[str, str]
+) -> Iterator[dict[str, Any]]:
+    """Pulls or pushes an image, and yields the progress events in Docker's form."""
+    if verb == "pull":
+        path, query = "v4.0.0/libpod/images/pull", {"reference": str(image)}
+    else:
+        path, query = f"v{api.api_version}/images/{image.repository}/push", {"tag": str(image.tag)}
     with api.post(
         f"{api.base_url}/{path}",
         params={**query, **({"tlsVerify": "false"} if is_loopback(image.host) else {})},

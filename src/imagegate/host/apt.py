@@ -10,7 +10,7 @@ from imagegate.errors import Unavailable
 from imagegate.host import process
 
 # Debian starts this one as a service on every interface. imagegate runs its own, on loopback.
-_UNWANTED_SERVICES = ("docker-registry",)
+_REGISTRY = "docker-registry"
 
 
 def is_available() -> bool:
@@ -43,11 +43,10 @@ def install(packages: Sequence[str], if_offered: Sequence[str] = ()) -> None:
             details=result.tail(8),
             remedy="Mend that, and try again.",
         )
-    if os.path.isdir("/run/systemd/system"):
-        for service in set(_UNWANTED_SERVICES) & set(packages):
-            subprocess.run(
-                [*as_root, "systemctl", "disable", "--now", service], capture_output=True, check=False
-            )
+    if _REGISTRY in packages and os.path.isdir("/run/systemd/system"):
+        subprocess.run(
+            [*as_root, "systemctl", "disable", "--now", _REGISTRY], capture_output=True, check=False
+        )
 
 
 def _consent(packages: Sequence[str]) -> list[str]:

@@ -1,11 +1,9 @@
 """A file's content: in memory while it is small, and else left on disk and known by its hash."""
 
 import io
-import os
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -101,19 +99,15 @@ def cached(digest: str) -> Blob | None:
     return blob if path.is_file() and (blob := Blob.of(path)).sha256 == digest else None
 
 
-@contextmanager
-def draft() -> Iterator[Path]:
-    """Yields a path to write to, beside the cache's blobs. Its file goes unless `keep` takes it."""
-    _folder().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=_folder(), prefix=".", suffix=".part") as scratch:
-        yield Path(scratch, "blob")
+def draft() -> AbstractContextManager[Path]:
+    """Returns a context with a path to write to, beside the cache's blobs. Its file goes unless `keep` takes it."""
+    return storage.draft_for(_folder() / "blob")
 
 
 def keep(path: Path) -> Blob:
     """Moves a draft into the cache, and returns it."""
     blob = Blob.of(path)
-    os.replace(path, _folder() / blob.sha256)
-    return Blob((_folder() / blob.sha256).resolve(), blob.sha256, blob.size)
+    return Blob(path.replace(_folder() / blob.sha256).resolve(), blob.sha256, blob.size)
 
 
 def of_stream(stream: IO[bytes]) -> Blob:

@@ -49,18 +49,13 @@ class Daemon:
     ) -> None:
         """Starts the server in a session of its own, and returns once it is ready."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        with self.log.open("wb") as log:
-            pid = os.posix_spawnp(
-                argv[0],
-                list(argv),
-                {**os.environ, **(env or {})},
-                file_actions=[
-                    (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-                    (os.POSIX_SPAWN_DUP2, log.fileno(), 1),
-                    (os.POSIX_SPAWN_DUP2, log.fileno(), 2),
-                ],
-                setsid=True,
-            )
+        streams = [
+            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+            (os.POSIX_SPAWN_OPEN, 1, str(self.log), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666),
+            (os.POSIX_SPAWN_DUP2, 1, 2),
+        ]
+        variables = {**os.environ, **(env or {})}
+        pid = os.posix_spawnp(argv[0], list(argv), variables, file_actions=streams, setsid=True)
         storage.write_atomically(self._record, f"{pid} {_start_time(pid)}".encode())
         self.wait_until(is_ready)
 

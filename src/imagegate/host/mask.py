@@ -70,15 +70,15 @@ def signing_key() -> str:
 
 def _ambient_secrets() -> Iterator[str]:
     for name, value in os.environ.items():
-        if _SECRET_NAME.search(name) and is_distinctive(value) and not _is_path(value):
+        if (
+            _SECRET_NAME.search(name)
+            and is_distinctive(value)
+            and not os.path.exists(os.path.expanduser(value))
+        ):
             yield value
     yield from (found.value for found in find_credentials(signing_key()) if found.kind == PRIVATE_KEY)
     for found in find_credentials(_text_of(str(storage.docker_folder() / "config.json")), in_login_file=True):
         yield from filter(is_distinctive, (found.value, docker_password(found.value)))
-
-
-def _is_path(value: str) -> bool:
-    return os.path.exists(os.path.expanduser(value))
 
 
 def _text_of(path: str) -> str:

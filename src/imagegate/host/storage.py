@@ -44,30 +44,31 @@ def lock(path: Path, purpose: str) -> Iterator[None]:
     path.parent.mkdir(parents=True, exist_ok=True)
     guard = filelock.FileLock(f"{path}.lock")
     try:
-        guard.acquire(blocking=False)
+        held = guard.acquire(blocking=False)
     except filelock.Timeout:
         with console.step(f"Waiting for another command ({purpose})"):
-            guard.acquire()
-    try:
+            held = guard.acquire()
+    with held:
         yield
-    finally:
-        guard.release()
+
+
+@contextmanager
+def draft_for(destination: Path) -> Iterator[Path]:
+    """Yields a free path on the file system of `destination`. What the block does not move from there is removed."""
+    folder = destination.parent
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=f".{destination.name}.", suffix=".part") as scratch:
+        yield Path(scratch, "new")
 
 
 def write_atomically(path: Path, data: bytes | IO[bytes], mode: int = 0o644) -> None:
     """Puts a file with these bytes, or this stream's, at `path`: whole, or not at all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.", suffix=".part")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            os.fchmod(descriptor, mode)
-            shutil.copyfileobj(io.BytesIO(data) if isinstance(data, bytes) else data, file)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(draft, path)
-    except BaseException:
-        Path(draft).unlink(missing_ok=True)
-        raise
+    with draft_for(path) as draft, draft.open("wb") as file:
+        draft.chmod(mode)
+        shutil.copyfileobj(io.BytesIO(data) if isinstance(data, bytes) else data, file)
+        file.flush()
+        os.fsync(file)
+        draft.replace(path)
 
 
 def write_checked(path: Path, value: object) -> None:
@@ -109,15 +110,11 @@ def additions() -> Iterator[Callable[[Path], None]]:
 @contextmanager
 def staged_directory(destination: Path) -> Iterator[Path]:
     """Yields an empty folder that takes the place of `destination` if the block succeeds."""
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(
-        dir=destination.parent, prefix=f".{destination.name}.", suffix=".part"
-    ) as scratch:
-        draft = Path(scratch, "new")
+    with draft_for(destination) as draft:
         draft.mkdir()
         yield draft
         if destination.exists():
-            destination.rename(Path(scratch, "old"))
+            destination.rename(draft.with_name("old"))
         draft.rename(destination)
 
 
@@ -136,12 +133,3 @@ def link_or_copy(source: Path, destination: Path) -> None:
         os.link(source, destination)
     except OSError:
         shutil.copy2(source, destination)
-
-
-def load_blob(digest: str) -> bytes | None:
-    """Returns the cached bytes that have this SHA-256, or None if they are absent or damaged."""
-    try:
-        data = (cache_dir() / "blobs" / digest).read_bytes()
-    except FileNotFoundError:
-        return None
-    return data if sha256(data) == digest else None

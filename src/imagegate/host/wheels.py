@@ -86,10 +86,8 @@ class Platform:
     def _platform_tags(self) -> list[str]:
         # pip matches a manylinux_2_N tag exactly, so every N that the system can run is named.
         recent = [f"manylinux_2_{minor}" for minor in range(self.glibc_minor, _OLDEST_GLIBC_MINOR - 1, -1)]
-        return [
-            f"{tag}_{self.machine}"
-            for tag in [*recent, "manylinux2014", "manylinux2010", "manylinux1", "linux"]
-        ]
+        older = ["manylinux2014", "manylinux2010", "manylinux1", "linux"]
+        return [f"{tag}_{self.machine}" for tag in recent + older]
 
     @cached_property
     def _ranks(self) -> dict[tags.Tag, int]:

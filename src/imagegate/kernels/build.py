@@ -1,20 +1,19 @@
 """A variant's kernels, from the cache or compiled side by side."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 import msgspec
 
 from imagegate import console
 from imagegate.config.kernel_pins import KernelPin
 from imagegate.config.repository import Repository
-from imagegate.config.variant import RecipeBase, VariantConfig
+from imagegate.config.toolchain import Toolchain
+from imagegate.config.variant import VariantConfig
 from imagegate.hashing import fingerprint
 from imagegate.host import storage
 from imagegate.kernels import cache
@@ -23,23 +22,18 @@ from imagegate.kernels.compilers.compiler import Compiler
 from imagegate.kernels.compilers.host import host_compiler
 from imagegate.kernels.plan import Plan, load_plans
 
-if TYPE_CHECKING:
-    from imagegate.engine.client import Engine, Image
-
 
 @dataclass(frozen=True)
 class KernelTarget:
     """The image that kernels are built for. Nothing is called while the cache has the answer."""
 
-    engine: Callable[[], Engine]
-    base: Callable[[], Image]
     # A hash of the base's pin.
     base_key: str
-    python: str
+    stand_in: bool
     # Of the image's torch; None where it has none.
     cxx11_abi: Callable[[], bool | None]
-    resolve_image: Callable[[str | RecipeBase], Image]
-    stand_in: bool
+    # For a toolchain that does not run on the host.
+    container_compiler: Callable[[str, Toolchain], Compiler]
 
 
 @dataclass(frozen=True)
@@ -76,23 +70,28 @@ def build_plans(
 
     def compiler_for(plan: Plan) -> Compiler:
         with finding:
-            if plan.toolchain_name not in compilers:
-                compilers[plan.toolchain_name] = _find_compiler(plan, target)
-            return compilers[plan.toolchain_name]
+            if (name := plan.toolchain_name) not in compilers:
+                find = host_compiler if plan.toolchain.runs_in == "host" else target.container_compiler
+                compilers[name] = find(name, plan.toolchain)
+            return compilers[name]
 
-    def build(plan: Plan) -> BuiltKernel:
-        path = cache.path_for(
-            plan.pin(cxx11_abi), target.base_key if plan.toolchain.runs_in == "base" else ""
-        )
-        if compiled := storage.read_checked(path, Compiled):
-            return _built(plan, cxx11_abi, compiled, cached=True)
+    def compile_once(plan: Plan, path: Path) -> Compiled:
         with storage.lock(path, f"compiling {plan.name}"):
             if not (compiled := storage.read_checked(path, Compiled)):
                 compiler = compiler_for(plan)
                 with console.step(f"Compiling {plan.name} for {', '.join(plan.architectures)}"):
                     compiled = compile_kernel(plan, compiler, cxx11_abi, workers)
                 storage.write_checked(path, compiled)
-        return _built(plan, cxx11_abi, compiled, cached=False)
+            return compiled
+
+    def build(plan: Plan) -> BuiltKernel:
+        builder = target.base_key if plan.toolchain.runs_in == "base" else ""
+        path = cache.path_for(plan.pin(cxx11_abi), builder)
+        cached = storage.read_checked(path, Compiled)
+        compiled = cached or compile_once(plan, path)
+        pin = plan.pin(cxx11_abi, tuple(module.pin for module in compiled.modules))
+        files = {plan.library_path: compiled.library, **plan.shipped_text()}
+        return BuiltKernel(plan.name, pin, files, compiled.modules, cached is not None)
 
     # A kernel's thread only waits; `workers` bounds how many compilers run at once.
     with ThreadPoolExecutor(os.cpu_count()) as workers, ThreadPoolExecutor(len(plans) or 1) as kernels:
@@ -102,30 +101,12 @@ def build_plans(
             workers.shutdown(wait=False, cancel_futures=True)
 
 
-def _built(plan: Plan, cxx11_abi: bool | None, compiled: Compiled, cached: bool) -> BuiltKernel:
-    pin = plan.pin(cxx11_abi, tuple(module.pin for module in compiled.modules))
-    files = {plan.library_path: compiled.library, **plan.shipped_text()}
-    return BuiltKernel(plan.name, pin, files, compiled.modules, cached)
-
-
-def _find_compiler(plan: Plan, target: KernelTarget) -> Compiler:
-    where = plan.toolchain.runs_in
-    if where == "host":
-        return host_compiler(plan.toolchain_name, plan.toolchain)
-    # The Docker SDK is slow to import, and a host's compiler needs none of it.
-    from imagegate.kernels.compilers.container import container_compiler
-
-    builder = target.base() if where == "base" else target.resolve_image(where)
-    return container_compiler(plan.toolchain_name, plan.toolchain, target.engine(), builder)
-
-
 def _remembered_abi(config: VariantConfig, target: KernelTarget) -> bool | None:
-    key = fingerprint(target.base_key, target.python, config.env)
+    key = fingerprint(target.base_key, config.python, config.env)
     path = storage.cache_dir() / "kernels" / f"abi-{key}.json"
     try:
-        remembered: bool | None = msgspec.json.decode(path.read_bytes(), type=bool | None)
-        return remembered
+        abi: bool | None = msgspec.json.decode(path.read_bytes(), type=bool | None)
     except (FileNotFoundError, msgspec.DecodeError):
         abi = target.cxx11_abi()
-    storage.write_atomically(path, msgspec.json.encode(abi))
+        storage.write_atomically(path, msgspec.json.encode(abi))
     return abi

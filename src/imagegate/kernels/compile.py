@@ -128,11 +128,8 @@ def _link(plan: Plan, compiler: Compiler, objects: Mapping[str, bytes]) -> bytes
 
 def _outputs(result: ToolResult, problem: str, plan: Plan) -> Mapping[str, bytes]:
     lines = result.log.strip().splitlines()
-    if (
-        result.status < 0
-        or (result.status > 128 + 8 and result.status != 255)
-        or "No space left" in result.log
-    ):
+    was_killed = result.status < 0 or (result.status > 128 + 8 and result.status != 255)
+    if was_killed or "No space left" in result.log:
         raise Unavailable(
             f"the compiler of {plan.toolchain_name} was killed, or ran out of disk",
             details=lines[-5:],

@@ -40,12 +40,10 @@ def expect(
         built = build_plans(plans, target, abi)
     except Unavailable as error:
         if changes := list(differences([plan.pin(abi) for plan in plans], pinned)):
-            raise stale(
-                [*changes, f"and no fresh build can be made: {error.problem}"], variant_name
-            ) from error
-        return Expectations(
-            {pin.name: gate.from_pin(pin, rules[pin.name]) for pin in pinned}, (), error.problem
-        )
+            changes.append(f"and no fresh build can be made: {error.problem}")
+            raise stale(changes, variant_name) from error
+        modules = {pin.name: gate.from_pin(pin, rules[pin.name]) for pin in pinned}
+        return Expectations(modules, no_compiler=error.problem)
     modules = {kernel.name: gate.from_build(kernel, rules[kernel.name]) for kernel in built}
     return Expectations(modules, tuple(differences([kernel.pin for kernel in built], pinned)))
 

@@ -54,15 +54,14 @@ class Plan:
     def flags(self) -> tuple[str, ...]:
         """Returns the kernel's own compiler flags, with its include folders."""
         own = (*self.kernel.flags, *self.kernel.flags_for.get(self.toolchain.family, ()))
-        return (*own, *(f"-I{folder}" for folder in self.sources.include))
+        return (*own, *self.sources.include_flags)
 
     def shipped_text(self) -> dict[str, bytes]:
         """Returns all that goes into the image but the library, by import path."""
-        include = [f"-I{folder}" for folder in self.sources.include]
         recipe = {
             "library": self.library_name,
             "sources": self.sources.compiled,
-            "flags": [*self.kernel.flags, *include],
+            "flags": [*self.kernel.flags, *self.sources.include_flags],
             "flags_for": self.kernel.flags_for,
         }
         files = {

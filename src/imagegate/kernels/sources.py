@@ -19,7 +19,7 @@ class Sources:
     """The files of one kernel. All paths start at `kernels/`."""
 
     compiled: tuple[str, ...]
-    include: tuple[str, ...]
+    include_flags: tuple[str, ...]
     # What is compiled, and every header that it includes.
     files: dict[str, bytes]
     python: dict[str, bytes]
@@ -49,7 +49,7 @@ def gather(repository: Repository, name: str, kernel: Kernel) -> Sources:
             files[path] = _read(repository, path)
             waiting += _included(repository, path, files[path], include)
     python = {path: _read(repository, path) for path in map(locate, kernel.python)}
-    return Sources(compiled, include, dict(sorted(files.items())), python)
+    return Sources(compiled, tuple(f"-I{folder}" for folder in include), dict(sorted(files.items())), python)
 
 
 def _included(repository: Repository, path: str, text: bytes, include: tuple[str, ...]) -> Iterator[str]:

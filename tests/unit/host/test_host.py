@@ -27,9 +27,8 @@ def test_a_cached_file_that_was_damaged_is_not_used(tmp_path, monkeypatch):
     monkeypatch.setenv("IMAGEGATE_CACHE", str(tmp_path))
     blobs.of_stream(io.BytesIO(b"content"))
     (path,) = (tmp_path / "blobs").iterdir()
-    assert storage.load_blob(path.name) == b"content"
+    assert blobs.cached(path.name) == b"content"
     path.write_bytes(b"conte")
-    assert storage.load_blob(path.name) is None
     assert blobs.cached(path.name) is None
 
 

@@ -4,6 +4,7 @@ import os
 import platform
 import posixpath
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -24,7 +25,7 @@ _INTERPRETER_NEEDS = ("libc.so.6", "libm.so.6")
 
 
 @dataclass(frozen=True)
-class Folder:
+class LibraryFolder:
     """A folder of libraries, and the system that they are meant to load in."""
 
     tree: HostTree
@@ -43,7 +44,7 @@ class Folder:
         driver: Sequence[str] = (),
         machine: str = "",
         sysroot: str = "",
-    ) -> "Folder":
+    ) -> "LibraryFolder":
         """Returns the folder that the flags of `libs` describe. Raises BadInput for a wrong flag."""
         tree = HostTree(Path(sysroot or "/").resolve())
 
@@ -56,12 +57,10 @@ class Folder:
                 )
             return real
 
-        if (expected := Machine.named(machine or platform.machine())) is None:
-            name = machine or platform.machine()
-            raise BadInput(f"--machine cannot be {name}", remedy=suggest(name, MACHINES))
-        folders = [
-            existing("search-path", item) for value in search_path for item in value.split(":") if item
-        ]
+        machine = machine or platform.machine()
+        if (expected := Machine.named(machine)) is None:
+            raise BadInput(f"--machine cannot be {machine}", remedy=suggest(machine, MACHINES))
+        folders = [existing("search-path", item) for item in ":".join(search_path).split(":") if item]
         brought = dict.fromkeys(driver, (C_SYMBOLS,))
         return cls(tree, existing("root", root), expected, folders if folders or sysroot else None, brought)
 
@@ -72,22 +71,17 @@ class Folder:
             raise error
 
         top = self.tree.on_host(self.root)
-        paths = (
-            Path(folder, name) for folder, _, names in os.walk(top, onerror=unreadable) for name in names
-        )
-        return sorted(
-            path.relative_to(top).as_posix() for path in paths if extension.is_library_name(path.name)
-        )
+        walked = os.walk(top, onerror=unreadable)
+        paths = (Path(folder, name).relative_to(top) for folder, _, names in walked for name in names)
+        return sorted(filter(extension.is_library_name, map(Path.as_posix, paths)))
 
     def readable(self) -> dict[str, Elf]:
         """Returns the libraries that are whole ELF files, by their paths from the root."""
         libraries = {}
         for name in self.names():
-            try:
+            with suppress(ElfError):
                 if real := self.tree.real_file(self._path(name)):
                     libraries[name] = self.tree.elf(real)
-            except ElfError:
-                continue
         return libraries
 
     def judge(self, manifest: Path | None) -> list[Library]:
@@ -95,7 +89,9 @@ class Folder:
         names = self.names()
         paths = [self._path(name) for name in names]
         folders = [*(self.search_path or ()), *dict.fromkeys(map(posixpath.dirname, paths))]
-        torch = torch_libraries.find(self.tree, folders)
+        torch = next(
+            (each for each in folders if self.tree.real_file(f"{each}/{torch_libraries.CORE}")), None
+        )
         abi = torch_libraries.abi(self.tree, torch) if torch else None
         verdicts = audit(self.tree, self.machine, list(map(LibraryFile, paths)), self._process(torch), abi)
         libraries = {name: replace(found, path=name) for name, found in zip(names, verdicts, strict=True)}
@@ -131,9 +127,8 @@ class Folder:
         top, home = self.tree.on_host(self.root), manifest.parent.resolve()
         # A manifest names files from where it lies, unless it is kept outside the folder.
         below = home.relative_to(top).as_posix() if home.is_relative_to(top) else "."
-        listed = replace(
-            listed, hashes={posixpath.normpath(f"{below}/{name}"): sha for name, sha in listed.hashes.items()}
-        )
+        hashes = {posixpath.normpath(f"{below}/{name}"): sha for name, sha in listed.hashes.items()}
+        listed = replace(listed, hashes=hashes)
         files = {name: self.tree.real_file(self._path(name)) for name in [*names, *listed.hashes]}
         actual = {name: sha256_of_file(self.tree.on_host(real)) for name, real in files.items() if real}
         return [(difference.file or listed.name, difference.message) for difference in listed.compare(actual)]

@@ -143,7 +143,7 @@ class _Load:
             return found
         if not self._driver_symbols(name):
             searched = () if "/" in name else self._search.own_folders(requester, self._before.program)
-            instead = foreign or list(self._other_releases(name, requester))
+            instead = foreign or self._other_releases(name, requester)
             self._faults.append(NotFound(requester, name, searched, instead))
         return None
 
@@ -164,7 +164,10 @@ class _Load:
         for current in objects:
             if current not in self._before.dependencies:
                 self._faults += self._missing_versions(current)
-                self._faults += self._undefined(current, scope, late)
+                for symbol in self._unbound(current, scope):
+                    from_driver = any(fnmatchcase(symbol.name, pattern) for pattern in late)
+                    if not from_driver and not self._before.assumed(symbol.name):
+                        self._faults.append(Undefined(current, symbol))
         after = replace(self._before, loaded=self._loaded, dependencies=self._dependencies)
         return Opened(replace(after, global_scope=scope) if globally else after, objects, self._faults)
 
@@ -175,14 +178,6 @@ class _Load:
             defined = library.elf.versions_defined if library else None
             if library and defined and not need.weak and need.version not in defined:
                 yield MissingVersion(current, need.version, library)
-
-    def _undefined(
-        self, current: Loaded, scope: Sequence[Loaded], late: Sequence[str]
-    ) -> Iterator[Undefined]:
-        for symbol in self._unbound(current, scope):
-            from_driver = any(fnmatchcase(symbol.name, pattern) for pattern in late)
-            if not from_driver and not self._before.assumed(symbol.name):
-                yield Undefined(current, symbol)
 
     def _unbound(self, current: Loaded, scope: Sequence[Loaded]) -> Sequence[ImportedSymbol]:
         nothing_bound = (frozenset[str](), current.elf.imports)
@@ -201,7 +196,7 @@ class _Load:
         declared = self._before.driver.items()
         return [symbol for pattern, symbols in declared if fnmatchcase(name, pattern) for symbol in symbols]
 
-    def _other_releases(self, name: str, requester: Loaded | None) -> Iterator[str]:
+    def _other_releases(self, name: str, requester: Loaded | None) -> list[str]:
         stem = re.sub(r"(\.so)[.\d]*$", r"\1", name)
         names = {known for known in [*self._loaded, *self._search.cache] if known.startswith(f"{stem}.")}
         # The link that has no number leads to whichever release is installed.
@@ -209,4 +204,4 @@ class _Load:
             if real := self._search.tree.real_file(path):
                 names.add(posixpath.basename(real))
                 break
-        return iter(sorted(names - {name}))
+        return sorted(names - {name})

@@ -1,7 +1,5 @@
 """The libraries by which torch is recognised, and which it loads when it is imported."""
 
-from collections.abc import Iterable
-
 from imagegate.binary.elf import cxx_abi
 from imagegate.binary.elf.cxx_abi import Abi
 from imagegate.binary.elf.layout import ElfError
@@ -11,11 +9,6 @@ from imagegate.binary.elf.tree import FileTree
 GLOBAL_DEPENDENCIES = "libtorch_global_deps.so"
 # The smallest of its libraries, and one that every extension uses.
 CORE = "libc10.so"
-
-
-def find(tree: FileTree, folders: Iterable[str]) -> str | None:
-    """Returns the first of `folders` that is torch's `lib`, or None."""
-    return next((folder for folder in folders if tree.real_file(f"{folder}/{CORE}")), None)
 
 
 def abi(tree: FileTree, folder: str) -> Abi | None:

@@ -75,14 +75,7 @@ def _show(listing: ptx_modules.PtxListing) -> None:
     for module in listing.modules:
         name = module.name if len(module.name) <= _NAME_WIDTH else f"{module.name[: _NAME_WIDTH - 3]}..."
         lines, entries = (module.lines, len(module.entries)) if module.kind == "ptx" else ("", "")
-        start = [
-            name,
-            module.arch,
-            module.version or "machine code",
-            module.bytes,
-            lines,
-            module.md5,
-            entries,
-        ]
-        rows.append([*start, *(module.counts.get(token, "") for token in listing.counted)])
+        version = module.version or "machine code"
+        counts = (module.counts.get(token, "") for token in listing.counted)
+        rows.append([name, module.arch, version, module.bytes, lines, module.md5, entries, *counts])
     console.table(("module", "arch", "ptx", "bytes", "lines", "md5", "entries", *listing.counted), rows)

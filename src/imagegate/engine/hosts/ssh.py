@@ -32,15 +32,11 @@ class Tunnel:
         # Only its owner can enter it, and the socket stands for that user's right to the engine.
         self._folder = Path(tempfile.mkdtemp(prefix="imagegate-ssh-"))
         atexit.register(shutil.rmtree, self._folder, ignore_errors=True)
+        self.address = f"unix://{self._folder}/socket"
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(str(self._folder / "socket"))
         self._listener.listen()
         threading.Thread(target=self._serve, daemon=True).start()
-
-    @property
-    def address(self) -> str:
-        """Returns the URL of the local socket."""
-        return f"unix://{self._folder}/socket"
 
     def complaints(self) -> list[str]:
         """Returns the last lines that `ssh` and the remote `docker` wrote to standard error."""

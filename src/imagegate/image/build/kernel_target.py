@@ -1,34 +1,28 @@
 """What the kernel build may ask of a variant's image. Each answer is worked out only if it is asked for."""
 
-from imagegate.config.variant import RecipeBase
-from imagegate.engine.client import Engine, Image
+from imagegate.config.toolchain import Toolchain
+from imagegate.engine.client import Engine
 from imagegate.hashing import fingerprint
 from imagegate.image.base.resolve import obtain_base, pin_base
 from imagegate.image.inspect.survey import Surveyor
 from imagegate.image.variant import Variant
 from imagegate.kernels.build import KernelTarget
+from imagegate.kernels.compilers.compiler import Compiler
+from imagegate.kernels.compilers.container import container_compiler
 
 
 def kernel_target(variant: Variant, engine: Engine) -> KernelTarget:
     """Returns the variant's base as the kernel build sees it. Nothing is pulled or run until the build asks."""
-    repository, config = variant.repository, variant.config
-
-    def base() -> Image:
-        return obtain_base(repository, engine, variant.pins.base, variant.name).image
+    repository, config, base = variant.repository, variant.config, variant.pins.base
 
     def cxx11_abi() -> bool | None:
-        image = base()
+        image = obtain_base(repository, engine, base, variant.name).image
         return Surveyor(engine, image, config.python, config.environment(image.env)).cxx11_abi()
 
-    def resolve_image(named: str | RecipeBase) -> Image:
-        return obtain_base(repository, engine, pin_base(repository, engine, named), variant.name).image
+    def compiler(name: str, toolchain: Toolchain) -> Compiler:
+        where = toolchain.runs_in
+        pin = base if where == "base" else pin_base(repository, engine, where)
+        builder = obtain_base(repository, engine, pin, variant.name).image
+        return container_compiler(name, toolchain, engine, builder)
 
-    return KernelTarget(
-        engine=lambda: engine,
-        base=base,
-        base_key=fingerprint(variant.pins.base),
-        python=config.python,
-        cxx11_abi=cxx11_abi,
-        resolve_image=resolve_image,
-        stand_in=variant.pins.base.stand_in,
-    )
+    return KernelTarget(fingerprint(base), base.stand_in, cxx11_abi, compiler)

@@ -26,15 +26,8 @@ def host_compiler(name: str, toolchain: Toolchain) -> Compiler:
     if toolchain.family == "nvcc" and not any(flag.startswith("-ccbin") for flag in toolchain.flags):
         _require_gcc(name)
     findings = []
-    for program in installed(toolchain.compiler):
+    for program in _candidates(name, toolchain):
         if isinstance(found := _examine(program, toolchain), Compiler):
-            return found
-        findings.append(found)
-    if toolchain.wheels:
-        console.note(
-            f"No {toolchain.compiler} {toolchain.version} is installed, so its wheels are used.", "dim"
-        )
-        if isinstance(found := _examine(_unpacked(name, toolchain), toolchain), Compiler):
             return found
         findings.append(found)
     raise Unavailable(
@@ -42,6 +35,16 @@ def host_compiler(name: str, toolchain: Toolchain) -> Compiler:
         details=findings or [f"{toolchain.compiler} is not installed"],
         remedy=f"Install it with a g++ that it supports, or change kernels/toolchains/{name}.yaml.",
     )
+
+
+def _candidates(name: str, toolchain: Toolchain) -> Iterator[str]:
+    """The wheels are fetched only when no installed compiler will do."""
+    yield from installed(toolchain.compiler)
+    if toolchain.wheels:
+        console.note(
+            f"No {toolchain.compiler} {toolchain.version} is installed, so its wheels are used.", "dim"
+        )
+        yield _unpacked(name, toolchain)
 
 
 def _require_gcc(name: str) -> None:
@@ -90,12 +93,17 @@ def _examine(program: str, toolchain: Toolchain) -> Compiler | str:
     return Compiler(program, run, mapped, runtime)
 
 
+def fetch_wheels(toolchain: Toolchain) -> list[Path]:
+    """Returns the toolchain's pinned wheels for this machine, as files of the cache."""
+    wanted = [wheels.Requirement(wheel.name, wheel.version, wheel.sha256) for wheel in toolchain.wheels]
+    return wheels.fetch(wanted, wheels.Platform(machine=platform.machine()))
+
+
 def _unpacked(name: str, toolchain: Toolchain) -> str:
     home = storage.cache_dir() / "toolchains" / fingerprint(toolchain.wheels, platform.machine())[:16]
     with storage.lock(home, f"unpacking {name}"):
         if not home.exists():
-            wanted = [wheels.Requirement(w.name, w.version, w.sha256) for w in toolchain.wheels]
-            fetched = wheels.fetch(wanted, wheels.Platform(machine=platform.machine()))
+            fetched = fetch_wheels(toolchain)
             with console.step(f"Unpacking {name}"), storage.staged_directory(home) as draft:
                 for wheel in fetched:
                     with zipfile.ZipFile(wheel) as archive:

@@ -112,9 +112,7 @@ def _remove_entries(entries: Iterable[Path]) -> None:
 
 def _pinned() -> tuple[set[str], set[tuple[str, str]]]:
     """The names of the pinned bases, and the labels of the pinned builds."""
-    try:
-        repository = Repository.find()
-    except BadInput:
+    if (repository := Repository.find_if_any()) is None:
         return set(), set()
     bases, builds = set(), set()
     for name in repository.variant_names():

@@ -17,7 +17,7 @@ from imagegate.config.variant import RecipeBase, VariantConfig
 from imagegate.engine import builder
 from imagegate.engine.client import Engine
 from imagegate.engine.connect import find_running
-from imagegate.errors import BadInput, Drift, ImagegateError, Unavailable
+from imagegate.errors import Drift, ImagegateError, Unavailable
 from imagegate.host import apt, process, storage
 from imagegate.image.base import debian
 from imagegate.image.variant import Variant
@@ -71,9 +71,7 @@ def _diagnose() -> list[Diagnosis]:
     with contextlib.suppress(ImagegateError):
         engine = find_running()
     checks = [_run("engine", _engine), _run("builder", _builder, engine), _run("disk", _disk, engine)]
-    try:
-        repository = Repository.find()
-    except BadInput:
+    if (repository := Repository.find_if_any()) is None:
         return [*checks, _run("registry", _embedded_registry)]
     configs = {}
     for name in repository.variant_names():
@@ -174,14 +172,13 @@ def _compiler(repository: Repository, configs: dict[str, VariantConfig]) -> Diag
         for name, config in configs.items()
         for plan in load_plans(repository, config, name in rehearsed)
     }
-    on_host = {name: toolchain for name, toolchain in toolchains.items() if toolchain.runs_in == "host"}
-    if on_host and process.find_program("g++") is None:
+    if any(each.runs_in == "host" for each in toolchains.values()) and not process.find_program("g++"):
         return _missing("g++, which nvcc needs, is not installed", "g++")
     states = []
     for name, toolchain in toolchains.items():
         programs = installed(toolchain.compiler)
         fitting = (path for path in programs if toolchain.version in process.run([path, "--version"]).output)
-        if name not in on_host:
+        if toolchain.runs_in != "host":
             states.append(f"{name} runs in a container")
         elif program := next(fitting, None):
             states.append(f"{name} is {program}")

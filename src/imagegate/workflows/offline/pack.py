@@ -17,6 +17,7 @@ from imagegate.config.repository import Repository
 from imagegate.config.toolchain import Toolchain
 from imagegate.errors import BadInput, Unavailable
 from imagegate.host import process, storage, wheels
+from imagegate.kernels.compilers.host import fetch_wheels
 from imagegate.kernels.plan import load_toolchain
 from imagegate.workflows.results import Result
 
@@ -116,8 +117,7 @@ def _add_imagegate(site: Path, python: str) -> None:
 
 def _add_compiler(cache: Path, toolchain: Toolchain) -> None:
     """Its wheels, where a build looks before it downloads them."""
-    wanted = [wheels.Requirement(wheel.name, wheel.version, wheel.sha256) for wheel in toolchain.wheels]
-    for wheel in wheels.fetch(wanted, wheels.Platform(machine=platform.machine())):
+    for wheel in fetch_wheels(toolchain):
         copy = cache / wheel.relative_to(storage.cache_dir())
         copy.parent.mkdir(parents=True, exist_ok=True)
         storage.link_or_copy(wheel, copy)

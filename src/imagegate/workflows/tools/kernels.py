@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 
 from msgspec import UNSET, UnsetType
@@ -20,7 +19,6 @@ from imagegate.kernels.file_gate import judge_file
 from imagegate.kernels.gate import ModuleVerdict
 from imagegate.kernels.pins import check_pins, differences, pinned_abi, stale
 from imagegate.kernels.plan import Plan, load_plans
-from imagegate.kernels.settings import load_settings
 from imagegate.workflows.results import Result, terminal_only
 from imagegate.workflows.tools.ptx_modules import PtxListing, PtxQuery, scanned
 
@@ -63,7 +61,7 @@ def build(variant: str, out: str, unpinned: bool, dry: bool) -> KernelFolder:
     """Compiles the variant's kernels into `out`. Unless `unpinned`, raises Drift if they differ from the pins."""
     repository = Repository.find()
     name = repository.choose_variant(variant)
-    config, settings = repository.variant(name), load_settings(repository)
+    config, settings = repository.variant(name), repository.kernel_settings()
     pins = repository.pins_if_any(name) if unpinned else repository.pins(name)
     pinned = pins.kernels if pins else ()
     image, abi = _lazy_kernel_target(repository, name), pinned_abi(pinned)
@@ -118,7 +116,6 @@ def _lazy_kernel_target(repository: Repository, name: str) -> KernelTarget:
     """Returns the variant's image as kernels see it. It connects to an engine only if a compiler runs in one."""
     config, pins = repository.variant(name), repository.pins_if_any(name)
 
-    @cache
     def connected() -> KernelTarget:
         # With the Docker SDK, these would double the time of a command whose kernels are in the cache.
         from imagegate.engine.connect import connect
@@ -129,13 +126,10 @@ def _lazy_kernel_target(repository: Repository, name: str) -> KernelTarget:
         return kernel_target(variant, connect(config.runs_on))
 
     return KernelTarget(
-        engine=lambda: connected().engine(),
-        base=lambda: connected().base(),
         base_key=fingerprint(pins and pins.base),
-        python=config.python,
-        cxx11_abi=lambda: connected().cxx11_abi(),
-        resolve_image=lambda named: connected().resolve_image(named),
         stand_in=bool(pins and pins.base.stand_in),
+        cxx11_abi=lambda: connected().cxx11_abi(),
+        container_compiler=lambda *toolchain: connected().container_compiler(*toolchain),
     )
 
 

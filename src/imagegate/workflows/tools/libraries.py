@@ -6,7 +6,7 @@ from pathlib import Path
 from imagegate import console
 from imagegate.binary.elf.audit import Library
 from imagegate.binary.elf.exports import Export, exports_of, matching
-from imagegate.binary.elf.folder import Folder
+from imagegate.binary.elf.folder import LibraryFolder
 from imagegate.config.reading.checksums import MANIFEST
 from imagegate.errors import BadInput, Reason, Refused
 from imagegate.workflows.results import Result
@@ -35,7 +35,7 @@ def examine(
     symbols: str,
 ) -> LibraryReport | SymbolSearch:
     """Returns the verdicts, with Refused as the error if any has a problem. With `symbols`, only searches."""
-    folder = Folder.named(root, search_path, driver, machine, sysroot)
+    folder = LibraryFolder.named(root, search_path, driver, machine, sysroot)
     if not folder.names() and not (manifest or _manifest(folder, "")):
         reason = Reason("no-libraries", message="no file below it is named *.so or *.so.N")
         raise Refused(f"{root} holds no library", [reason], remedy="Check --root.", fields={"libraries": []})
@@ -54,7 +54,7 @@ def examine(
     return LibraryReport(libraries, folder.search_path is not None, error=refusal if reasons else None)
 
 
-def _manifest(folder: Folder, flag: str) -> Path | None:
+def _manifest(folder: LibraryFolder, flag: str) -> Path | None:
     inside = folder.tree.on_host(folder.root) / (flag or MANIFEST)
     # A bare name means the folder's own, even where the working directory has one too.
     places = [Path(flag), inside] if "/" in flag else [inside, Path(flag)]

@@ -13,7 +13,6 @@ from imagegate.binary.cuda.ptx_summary import ModuleSummary, is_named, summarize
 from imagegate.config.kernel import KernelSettings
 from imagegate.config.repository import Repository
 from imagegate.errors import BadInput, Reason, Refused, suggest
-from imagegate.kernels.settings import load_settings
 from imagegate.workflows.results import Result, terminal_only
 
 _SHOWN_CHOICES = 20
@@ -45,7 +44,8 @@ class PtxListing(Result):
 @contextmanager
 def scanned(query: PtxQuery, may_be_empty: bool = False) -> Iterator[tuple[list[Code], PtxListing]]:
     """Yields all the file's device code, which is readable only in the block, and the listing asked for."""
-    settings = _settings()
+    repository = Repository.find_if_any()
+    settings = repository.kernel_settings() if repository else KernelSettings()
     counted = [token for token in query.count if token.strip()] or settings.counted
     with opened(Path(query.target)) as data:
         codes = scan(data, settings.header_prefix)
@@ -81,14 +81,6 @@ def extract(query: PtxQuery, name: str, write: Callable[[Iterable[bytes]], None]
             )
         write(first.pieces())
         return PtxListing(query.target, [summary])
-
-
-def _settings() -> KernelSettings:
-    try:
-        repository = Repository.find()
-    except BadInput:
-        return KernelSettings()
-    return load_settings(repository)
 
 
 def _wanted(codes: Sequence[Code], query: PtxQuery) -> list[Code]:

@@ -4,7 +4,6 @@ A span file is JSON Lines, with a process's spans in the order in which they end
 gigabytes, so they are streamed, and only a few integers are kept for each span.
 """
 
-import tempfile
 from array import array
 from collections import defaultdict
 from pathlib import Path
@@ -14,6 +13,7 @@ import msgspec
 
 from imagegate import console
 from imagegate.errors import BadInput
+from imagegate.host import storage
 from imagegate.report.trace import Phase, Span, Spans, TracedProcess, write_perfetto
 from imagegate.workflows.results import Result
 
@@ -37,12 +37,8 @@ def report(folder: str, out: str, dry: bool) -> TraceReport:
     with console.step("Reading spans"):
         phases, processes = _add_up(Path(folder))
     if not dry:
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        with (
-            console.step("Writing the trace"),
-            tempfile.TemporaryDirectory(dir=destination.parent) as scratch,
-        ):
-            with (draft := Path(scratch, "trace")).open("wb") as file:
+        with console.step("Writing the trace"), storage.draft_for(destination) as draft:
+            with draft.open("wb") as file:
                 write_perfetto(processes, _read, file)
             draft.replace(destination)
     return TraceReport(phases, processes, destination)

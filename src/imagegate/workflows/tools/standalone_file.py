@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from imagegate import console
-from imagegate.config.repository import Repository
 from imagegate.errors import BadInput
 from imagegate.host import storage
 from imagegate.image.variant import Variant
@@ -25,8 +24,7 @@ class StandaloneFile(Result):
 
 def write(name: str, out: str, only: Sequence[str], enable: Sequence[str], dry: bool) -> StandaloneFile:
     """Writes the stages named in `only`, or else all. It replaces no file but one that it wrote itself."""
-    repository = Repository.find()
-    variant = Variant.load(repository, repository.choose_variant(name), enable)
+    variant = Variant.find(name, enable)
     # The file is for the real image, whose operators would crash on the CPU that the stand-in's run on.
     stages = [stage for stage in select_stages(variant, only) if only or not stage.stand_in_only]
     script = bundle(variant, stages)
