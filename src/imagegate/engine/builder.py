@@ -56,7 +56,12 @@ def build(
     """Builds `context`, and returns the image, tagged as `name` says."""
     # Under a name that nothing had before, a builder that loads nothing cannot pass off an older image.
     fresh = Reference.parse(f"{UNFINISHED}:{secrets.token_hex(6)}")
-    _require_secrets(options)
+    for secret, variable in options.secrets.items():
+        if not os.environ.get(variable):
+            raise BadInput(
+                f"the secret '{secret}' comes from the variable {variable}, which is not set",
+                remedy=f"Export {variable}, and run the command again.",
+            )
     secret_values.remember(options.secrets)
     argv = [*_command(engine, fresh, options), *_common_flags(engine, options), str(context)]
     env = {**engine.cli_env, "DOCKER_BUILDKIT": "1", "BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}
@@ -142,12 +147,3 @@ def _common_flags(engine: Engine, options: Options) -> list[str]:
         *(f"--build-arg={name}={value}" for name, value in options.build_args.items()),
         *(f"--secret=id={name},env={variable}" for name, variable in options.secrets.items()),
     ]
-
-
-def _require_secrets(options: Options) -> None:
-    for name, variable in options.secrets.items():
-        if not os.environ.get(variable):
-            raise BadInput(
-                f"the secret '{name}' comes from the variable {variable}, which is not set",
-                remedy=f"Export {variable}, and run the command again.",
-            )

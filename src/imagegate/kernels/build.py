@@ -1,6 +1,7 @@
 """A variant's kernels, from the cache or compiled side by side."""
 
 import os
+import platform
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,11 +17,13 @@ from imagegate.config.toolchain import Toolchain
 from imagegate.config.variant import VariantConfig
 from imagegate.hashing import fingerprint
 from imagegate.host import storage
-from imagegate.kernels import cache
 from imagegate.kernels.compile import Compiled, Module, compile_kernel
 from imagegate.kernels.compilers.compiler import Compiler
 from imagegate.kernels.compilers.host import host_compiler
 from imagegate.kernels.plan import Plan, load_plans
+
+# Raise this when the same inputs start to give another library.
+_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ def build_plans(
 
     def build(plan: Plan) -> BuiltKernel:
         builder = target.base_key if plan.toolchain.runs_in == "base" else ""
-        path = cache.path_for(plan.pin(cxx11_abi), builder)
+        path = cache_path(plan.pin(cxx11_abi), builder)
         cached = storage.read_checked(path, Compiled)
         compiled = cached or compile_once(plan, path)
         pin = plan.pin(cxx11_abi, tuple(module.pin for module in compiled.modules))
@@ -99,6 +102,15 @@ def build_plans(
             return tuple(kernels.map(build, plans))
         finally:
             workers.shutdown(wait=False, cancel_futures=True)
+
+
+def cache_path(inputs: KernelPin, builder: str) -> Path:
+    """Returns the cache's file for a kernel with these inputs.
+
+    `builder` names the image that the compiler runs in, if any.
+    """
+    key = fingerprint(_VERSION, platform.machine(), builder, inputs.compiler, inputs.flags, inputs.sources)
+    return storage.cache_dir() / "kernels" / fingerprint(key, inputs.name, inputs.cxx11_abi)
 
 
 def _remembered_abi(config: VariantConfig, target: KernelTarget) -> bool | None:

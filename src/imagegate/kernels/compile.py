@@ -76,7 +76,7 @@ def _modules(plan: Plan, name: str, outputs: Mapping[str, bytes]) -> list[Module
     data = outputs[f"{name}.o"]
     start = data.find(fatbin.SIGNATURE)
     try:
-        entries = fatbin.read_fatbin(data, start).entries if start >= 0 else ()
+        entries = fatbin.read_fatbin(data, start)[0] if start >= 0 else []
         codes = [(e, b"".join(e.pieces(data))) for e in entries if e.is_ptx == plan.toolchain.ptx]
     except fatbin.DamagedError as error:
         raise Unavailable(

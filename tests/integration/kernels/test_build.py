@@ -16,7 +16,6 @@ from imagegate.config.repository import Repository
 from imagegate.errors import BadInput, Drift, Unavailable
 from imagegate.host import storage
 from imagegate.kernels import build as builder
-from imagegate.kernels import cache
 from imagegate.kernels.pins import check_pins
 from tests.support.fatbins import GOOD_MD5, PTX_CASES
 from tests.support.ptx import PLAIN, TOOLCHAIN, build, plans_of, with_kernels, without_engine
@@ -28,8 +27,8 @@ PATH_BOUND = ("anon_ns", "anon_only", "static_fn", "with_assert")
 @pytest.fixture
 def own_cache(tmp_path, monkeypatch):
     """Compiled kernels go to an empty folder. Wheels and the unpacked toolchain stay shared."""
-    shared = cache.path_for
-    monkeypatch.setattr(cache, "path_for", lambda *key: tmp_path / "compiled" / shared(*key).name)
+    shared = builder.cache_path
+    monkeypatch.setattr(builder, "cache_path", lambda *key: tmp_path / "compiled" / shared(*key).name)
     return tmp_path / "compiled"
 
 
@@ -185,4 +184,4 @@ def test_a_compile_error_names_the_file_and_leaves_nothing(workspace, own_cache)
     with pytest.raises(BadInput, match=r"(?s)does not compile.*plain/plain\.cu\(5\): error") as raised:
         build(workspace)
     assert str(storage.cache_dir()) not in str(raised.value)
-    assert not cache.path_for(plans_of(workspace)[0].pin(None), "").exists()
+    assert not builder.cache_path(plans_of(workspace)[0].pin(None), "").exists()

@@ -198,6 +198,6 @@ def test_any_fatbin_reads_back(entries, before):
     data = before + fatbin_of(
         *(entry(code, packing, ptx=False, arch=arch) for code, packing, arch in entries)
     )
-    found = fatbin.read_fatbin(data, len(before)).entries
+    found, _ = fatbin.read_fatbin(data, len(before))
     assert [e.arch for e in found] == [f"sm_{arch}" for _, _, arch in entries]
     assert [b"".join(e.pieces(data)).rstrip(b"\0") for e in found] == [c.rstrip(b"\0") for c, _, _ in entries]

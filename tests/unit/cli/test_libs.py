@@ -5,17 +5,20 @@ import subprocess
 
 import pytest
 
-from imagegate.binary.elf.folder import LibraryFolder
+from imagegate.workflows.tools import libraries
 from tests.support import native
 from tests.support.native import NEW_ABI, OLD_ABI, USES_TORCH, library, module
 from tests.support.workspace import CASES
 
 
+def judged(root, search_path=(), driver=(), machine="", sysroot=""):
+    folders = list(map(str, search_path))
+    return libraries.examine(str(root), "", folders, driver, machine, sysroot, "").libraries
+
+
 def problems(root, *search_path, **flags):
     """Each failing file's problems as one text, from the code behind the command. `ldd -r` must agree."""
-    manifest = root / "SHA256SUMS"
-    folder = LibraryFolder.named(str(root), list(map(str, search_path)), **flags)
-    verdicts = folder.judge(manifest if manifest.exists() else None)
+    verdicts = judged(root, search_path, **flags)
     assert verdicts
     if search_path and not flags:
         for each in (each for each in verdicts if each.module):
@@ -114,7 +117,7 @@ def test_fault_10_with_no_torch_the_module_unlike_its_neighbours_is_named(abis, 
 
 def test_an_identifier_that_holds_ss_is_no_old_string(kit):
     module(kit / "alpha.so", "struct Ssl; void openSs(Ssl *) {}", cxx=True)
-    assert LibraryFolder.named(str(kit)).judge(None)[0].cxx11_abi is None
+    assert judged(kit)[0].cxx11_abi is None
 
 
 def test_fault_10_an_undefined_symbol_is_shown_demangled(workspace, kit):

@@ -93,43 +93,27 @@ class FatbinEntry:
                 yield data[position : min(position + _PIECE, self.end)]
 
 
-@dataclass(frozen=True)
-class Fatbin:
-    """The code of one source file, for each architecture that it was compiled for."""
+def read_fatbin(data: Buffer, start: int) -> tuple[list[FatbinEntry], int]:
+    """Returns the entries of the fatbin whose signature stands at `start`, and its end. No payload is looked at.
 
-    start: int
-    end: int
-    entries: tuple[FatbinEntry, ...]
-
-
-def read_fatbin(data: Buffer, start: int) -> Fatbin:
-    """Returns the fatbin whose signature stands at `start`, without looking at its payloads."""
-    position = start + _HEADER.size
-    if position > len(data) or (end := position + _HEADER.unpack_from(data, start)[1]) > len(data):
+    They are the code of one source file, for each architecture that it was compiled for.
+    """
+    at = start + _HEADER.size
+    if at > len(data) or (end := at + _HEADER.unpack_from(data, start)[1]) > len(data):
         raise DamagedError(f"the fatbin at byte {start} runs past the end of the file")
     entries = []
-    while position < end:
-        entry, position = _read_entry(data, position, end)
-        entries.append(entry)
-    return Fatbin(start, end, tuple(entries))
-
-
-def _read_entry(data: Buffer, start: int, limit: int) -> tuple[FatbinEntry, int]:
-    if start + _ENTRY.size > limit:
-        raise DamagedError(f"the entry at byte {start} is cut short")
-    kind, header, padded, packed, arch, name_at, name_size, flags, unpacked = _ENTRY.unpack_from(data, start)
-    payload, is_packed = start + header, flags & (_LZ4 | _ZSTD)
-    if header < _ENTRY.size or payload + padded > limit or (is_packed and packed > padded):
-        raise DamagedError(f"the sizes of the entry at byte {start} do not fit its fatbin")
-    name = data[start + name_at : start + name_at + name_size] if name_at + name_size <= header else b""
-    suffix = next((letter for flag, letter in _ARCH_SUFFIXES.items() if flags & flag), "")
-    entry = FatbinEntry(
-        kind=kind,
-        arch=f"sm_{arch}{suffix}",
-        identifier=name.decode(errors="replace").strip("\0 "),
-        flags=flags,
-        start=payload,
-        end=payload + (packed if is_packed else padded),
-        unpacked_size=unpacked if is_packed else padded,
-    )
-    return entry, payload + padded
+    while at < end:
+        if at + _ENTRY.size > end:
+            raise DamagedError(f"the entry at byte {at} is cut short")
+        kind, header, padded, packed, number, name_at, name_size, flags, size = _ENTRY.unpack_from(data, at)
+        if not flags & (_LZ4 | _ZSTD):
+            packed = size = padded
+        payload = at + header
+        if header < _ENTRY.size or payload + padded > end or packed > padded:
+            raise DamagedError(f"the sizes of the entry at byte {at} do not fit its fatbin")
+        name = data[at + name_at : at + name_at + name_size] if name_at + name_size <= header else b""
+        suffix = next((letter for flag, letter in _ARCH_SUFFIXES.items() if flags & flag), "")
+        arch, identifier = f"sm_{number}{suffix}", name.decode(errors="replace").strip("\0 ")
+        entries.append(FatbinEntry(kind, arch, identifier, flags, payload, payload + packed, size))
+        at = payload + padded
+    return entries, end

@@ -128,9 +128,8 @@ def _in_binary(data: Buffer) -> Iterator[Code]:
         while filled := _NOT_PADDING.search(data, start, end):
             if data[filled.start() : filled.start() + len(fatbin.SIGNATURE)] != fatbin.SIGNATURE:
                 raise DamagedError(f"byte {filled.start()}, in its fatbin section, starts no fatbin")
-            found = fatbin.read_fatbin(data, filled.start())
-            yield from _entries(data, found)
-            start = found.end
+            entries, start = fatbin.read_fatbin(data, filled.start())
+            yield from _codes(data, entries, filled.start(), start)
         position = end
     yield from _in_stretch(data, position, len(data), strict=False)
 
@@ -140,27 +139,27 @@ def _in_stretch(data: Buffer, start: int, end: int, strict: bool) -> Iterator[Co
     position = start
     while (position := _find(data, fatbin.SIGNATURE, position, end)) >= 0:
         try:
-            found = fatbin.read_fatbin(data, position)
+            entries, after = fatbin.read_fatbin(data, position)
         except DamagedError:
             if strict:
                 raise
             position += 1
             continue
-        yield from _strings(data, start, found.start)
-        yield from _entries(data, found)
-        start = position = found.end
+        yield from _strings(data, start, position)
+        yield from _codes(data, entries, position, after)
+        start = position = after
     if strict and start == 0 and data[:4] == fatbin.SIGNATURE[:4]:
         raise DamagedError("it starts as a fatbin does, but not as one of version 1")
     yield from _strings(data, start, end)
 
 
-def _entries(data: Buffer, found: fatbin.Fatbin) -> Iterator[Code]:
-    for entry in found.entries:
+def _codes(data: Buffer, entries: list[fatbin.FatbinEntry], start: int, end: int) -> Iterator[Code]:
+    for entry in entries:
         if entry.is_ptx or entry.is_machine_code:
             label = PurePosixPath(entry.identifier).name.removesuffix(".cu")
             pieces = partial(_unpacked, data, entry)
-            yield Code("fatbin", label, entry.arch, entry.is_ptx, found.start, entry.unpacked_size, pieces)
-    _forget(data, found.start, found.end)
+            yield Code("fatbin", label, entry.arch, entry.is_ptx, start, entry.unpacked_size, pieces)
+    _forget(data, start, end)
 
 
 def _unpacked(data: Buffer, entry: fatbin.FatbinEntry) -> Iterator[bytes]:

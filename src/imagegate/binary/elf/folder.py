@@ -1,23 +1,20 @@
 """The libraries of a folder on this machine, judged as `libs` judges them."""
 
 import os
-import platform
 import posixpath
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from imagegate.binary.elf import extension, torch_libraries
 from imagegate.binary.elf.audit import Library, LibraryFile, audit
 from imagegate.binary.elf.dynamic import Elf
-from imagegate.binary.elf.layout import MACHINES, ElfError, Machine
+from imagegate.binary.elf.layout import ElfError, Machine
 from imagegate.binary.elf.loader import Process
 from imagegate.binary.elf.search import Search
 from imagegate.binary.elf.tree import HostTree
 from imagegate.config.reading import checksums
-from imagegate.config.stages import C_SYMBOLS
-from imagegate.errors import BadInput, suggest
 from imagegate.hashing import sha256_of_file
 
 # Every CPython has these in its global scope, so a module may use them without naming them.
@@ -33,36 +30,8 @@ class LibraryFolder:
     root: str
     machine: Machine
     # Dependencies are resolved only where this is not None.
-    search_path: Sequence[str] | None = None
-    driver: Mapping[str, Sequence[str]] = field(default_factory=dict)
-
-    @classmethod
-    def named(
-        cls,
-        root: str,
-        search_path: Sequence[str] = (),
-        driver: Sequence[str] = (),
-        machine: str = "",
-        sysroot: str = "",
-    ) -> "LibraryFolder":
-        """Returns the folder that the flags of `libs` describe. Raises BadInput for a wrong flag."""
-        tree = HostTree(Path(sysroot or "/").resolve())
-
-        def existing(flag: str, path: str) -> str:
-            real = tree.real_path(posixpath.join("/" if sysroot else os.getcwd(), os.path.expanduser(path)))
-            if not real or not tree.on_host(real).is_dir():
-                inside = f" of {sysroot}" if sysroot else ""
-                raise BadInput(
-                    f"--{flag} names {path}, which is no folder{inside}", remedy="Correct the path."
-                )
-            return real
-
-        machine = machine or platform.machine()
-        if (expected := Machine.named(machine)) is None:
-            raise BadInput(f"--machine cannot be {machine}", remedy=suggest(machine, MACHINES))
-        folders = [existing("search-path", item) for item in ":".join(search_path).split(":") if item]
-        brought = dict.fromkeys(driver, (C_SYMBOLS,))
-        return cls(tree, existing("root", root), expected, folders if folders or sysroot else None, brought)
+    search_path: Sequence[str] | None
+    driver: Mapping[str, Sequence[str]]
 
     def names(self) -> list[str]:
         """Returns the libraries below the root, by their paths from it."""

@@ -14,6 +14,7 @@ import sysconfig
 import tarfile
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from fnmatch import fnmatch
 from importlib import metadata
 from importlib.util import MAGIC_NUMBER, cache_from_source
@@ -151,22 +152,14 @@ def _choose_files(packages: Sequence[str], without: Sequence[str], omit: Sequenc
     return {real for path in [*files, *kept(set(_linked_libraries(files)))] for real in _with_links(path)}
 
 
-def _is_current(cached: str, source: str) -> bool:
-    """By the header that PEP 552 describes. Copying an environment often leaves its bytecode stale."""
-    status = os.stat(source)
-    header = MAGIC_NUMBER + struct.pack("<3I", 0, int(status.st_mtime) % 2**32, status.st_size % 2**32)
-    try:
-        with open(cached, "rb") as file:
-            return file.read(len(header)) == header
-    except OSError:
-        return False
-
-
 def _bytecode(source: str, draft: str) -> _LayerFile | None:
     """Without it, every container would compile torch anew."""
-    cached = cache_from_source(source)
-    if _is_current(cached, source):
-        return cached, cached
+    cached, status = cache_from_source(source), os.stat(source)
+    # As PEP 552 describes it. Copying an environment often leaves its bytecode stale.
+    header = MAGIC_NUMBER + struct.pack("<3I", 0, int(status.st_mtime) % 2**32, status.st_size % 2**32)
+    with suppress(OSError), open(cached, "rb") as file:
+        if file.read(len(header)) == header:
+            return cached, cached
     mode = py_compile.PycInvalidationMode.TIMESTAMP
     return (cached, draft) if py_compile.compile(source, draft, invalidation_mode=mode, quiet=2) else None
 

@@ -7,6 +7,7 @@ gigabytes, so they are streamed, and only a few integers are kept for each span.
 from array import array
 from collections import defaultdict
 from pathlib import Path
+from statistics import median_high
 from typing import Any
 
 import msgspec
@@ -58,12 +59,9 @@ class _Totals:
             self.gpu_calls += 1
 
     def as_phase(self, name: str) -> Phase:
-        walls = sorted(self.walls)
-        gpu_ns = self.gpu_ns if self.gpu_calls else None
-        median = walls[len(walls) // 2]
-        return Phase(
-            name, len(walls), sum(walls), self.self_ns, median, walls[-1], gpu_ns, self.gpu_calls, self.bytes
-        )
+        walls, gpu_ns = self.walls, self.gpu_ns if self.gpu_calls else None
+        times = sum(walls), self.self_ns, median_high(walls), max(walls)
+        return Phase(name, len(walls), *times, gpu_ns, self.gpu_calls, self.bytes)
 
 
 class _Nesting:
