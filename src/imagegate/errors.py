@@ -1,35 +1,27 @@
 """Every failure that a user can meet, each with its exit status.
 
 An error says what failed and where (`problem`), what was expected and found (`details`), and what to do
-(`remedy`). `imagegate.cli.command` is the one place that prints them.
+(`remedy`). `imagegate.cli.execute` is the one place that prints them.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import ClassVar
 
 
+@dataclass(eq=False)
 class ImagegateError(Exception):
     """A failure that is printed without a traceback, and ends the command with `status`."""
 
     status: ClassVar[int]
     kind: ClassVar[str]
 
-    def __init__(
-        self,
-        problem: str,
-        *,
-        details: Sequence[str] = (),
-        remedy: str = "",
-        fields: Mapping[str, object] | None = None,
-    ) -> None:
-        super().__init__(problem)
-        self.problem = problem
-        self.details = tuple(details)
-        self.remedy = remedy
-        # What `--json` prints beside `ok` and `error`.
-        self.fields = dict(fields or {})
+    problem: str
+    details: Sequence[str] = field(default=(), kw_only=True)
+    remedy: str = field(default="", kw_only=True)
+    # What `--json` prints beside `ok` and `error`.
+    fields: Mapping[str, object] = field(default_factory=dict, kw_only=True)
 
     def __str__(self) -> str:
         indented = [f"  {line}" for detail in self.details for line in detail.splitlines()]
@@ -70,20 +62,11 @@ class Refused(ImagegateError):
     kind = "refused"
 
     def __init__(
-        self,
-        problem: str,
-        reasons: Sequence[Reason],
-        *,
-        remedy: str = "",
-        fields: Mapping[str, object] | None = None,
+        self, problem: str, reasons: Sequence[Reason], *, remedy: str = "", **fields: object
     ) -> None:
         self.reasons = tuple(reasons)
-        super().__init__(
-            problem,
-            details=[str(reason) for reason in reasons],
-            remedy=remedy,
-            fields={**(fields or {}), "reasons": self.reasons},
-        )
+        details = [str(reason) for reason in reasons]
+        super().__init__(problem, details=details, remedy=remedy, fields={**fields, "reasons": self.reasons})
 
 
 class Unavailable(ImagegateError):

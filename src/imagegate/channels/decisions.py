@@ -89,9 +89,7 @@ def reject(session: RegistrySession, name: str, reason: str, dry: bool) -> Rejec
     reason, keyring = checked_reason(reason), session.keyring(None)
     image = read_image(session, session.require(name), [session.home], keyring)
     rejection = Rejection(
-        **session.authorship(image.digest),
-        reason=reason,
-        ban=bans.ban_of(session, bans.version_of(image)),
+        **session.authorship(image.digest), reason=reason, ban=bans.ban_of(session, bans.version_of(image))
     )
     if not dry:
         signer = session.trusted_signer(None)

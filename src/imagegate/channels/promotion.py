@@ -195,7 +195,8 @@ def _require_approval(
         raise Refused(
             f"{session.variant} {given.version.tag or short(given.digest)} may not enter {request.channel}",
             reasons,
-            fields={"digest": given.digest, "channel": request.channel},
+            digest=given.digest,
+            channel=request.channel,
         )
 
 

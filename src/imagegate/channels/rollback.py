@@ -57,7 +57,8 @@ def roll_back(
             f"{channel} may not return to {session.variant} {promoted.version.tag or short(promoted.digest)}",
             reasons,
             remedy=further and f"To go further back: {further}",
-            fields={"digest": promoted.digest, "channel": channel},
+            digest=promoted.digest,
+            channel=channel,
         )
     versions = [m.value.version for m in log.moves if m.from_known_key and m.value.digest in withdrawn]
     move = ChannelMove(

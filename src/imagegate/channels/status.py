@@ -6,12 +6,7 @@ from datetime import datetime
 
 from imagegate.attest import reading
 from imagegate.attest.keys import Keyring
-from imagegate.attest.records import (
-    Attestations,
-    now,
-    short,
-    shown_time,
-)
+from imagegate.attest.records import Attestations, now, short, shown_time
 from imagegate.channels import moves
 from imagegate.channels.events import ChannelStatus, Event, State
 from imagegate.channels.images import stage_rules

@@ -11,7 +11,7 @@ from imagegate.config.overlay import Copy, Diff, Prebuilt, Wheel
 from imagegate.config.repository import POLICY_FILE
 from imagegate.errors import BadInput, Reason, Refused
 from imagegate.host import git
-from imagegate.image.base.recipes import RecipeSource, load_recipe
+from imagegate.image.base.recipes import load_recipe
 from imagegate.image.build.context import repository_files
 from imagegate.image.build.dockerfile.template import template_files
 from imagegate.image.variant import Variant
@@ -97,14 +97,8 @@ def _sources(variant: Variant) -> Iterator[str]:
         yield f"images/recipes/{recipe}"
         # A recipe that is gone or broken is for a build to complain of.
         with contextlib.suppress(BadInput):
-            yield from _recipe_folders(load_recipe(repository, recipe))
+            yield from load_recipe(repository, recipe).folders
     for stage in config.stages:
         yield from stage.repository_files()
         yield from (mount.source for mount in stage.mounts if not os.path.isabs(mount.source))
         yield from (word for word in stage.host_command if os.path.isfile(repository.root / word))
-
-
-def _recipe_folders(source: RecipeSource | None) -> Iterator[str]:
-    if source:
-        yield f"images/recipes/{source.name}"
-        yield from (*_recipe_folders(source.parent), *_recipe_folders(source.setup_base))

@@ -29,8 +29,7 @@ class Toolchain(Settings, frozen=True, kw_only=True):
     compiler: Annotated[str, Meta(min_length=1), doc("The program: a name on `PATH`, or a path.")]
     version: Annotated[str, Meta(min_length=1), doc("Text that its `--version` must print.")]
     runs_in: Annotated[
-        str | RecipeBase,
-        doc("`host`, `base` (the variant's), a builder image with its digest, or a recipe."),
+        str | RecipeBase, doc("`host`, `base` (the variant's), a builder image with its digest, or a recipe.")
     ] = "host"
     wheels: Annotated[
         tuple[CompilerWheel, ...], doc("Unpacked into the cache where the host's compiler is another.")

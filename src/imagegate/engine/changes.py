@@ -27,7 +27,7 @@ class Listed:
 
 
 @dataclass(frozen=True)
-class Status:
+class PathStatus:
     """The kind, size and permission bits of a path in a container."""
 
     kind: Literal["file", "folder", "special"]
@@ -66,7 +66,7 @@ def changed_paths(engine: Engine, container: str) -> dict[str, bool]:
     return dict(sorted((c["Path"], c["Kind"] != _DELETED) for c in changes if c["Path"] not in hidden))
 
 
-def status(engine: Engine, container: str, path: str) -> Status | None:
+def status(engine: Engine, container: str, path: str) -> PathStatus | None:
     """Returns what stands at `path` in a container, or None. A link is not followed."""
     with engine.doing(f"look for {path} in a container"):
         answer = engine.api.head(engine.url(f"containers/{container}/archive"), params={"path": path})
@@ -75,19 +75,16 @@ def status(engine: Engine, container: str, path: str) -> Status | None:
         answer.raise_for_status()
     entry, _ = files.described(path, answer)
     if entry.is_directory:
-        return Status("folder", 0, entry.mode)
-    return Status("file" if entry.is_file else "special", entry.size, entry.mode)
+        return PathStatus("folder", 0, entry.mode)
+    return PathStatus("file" if entry.is_file else "special", entry.size, entry.mode)
 
 
 def read(engine: Engine, container: str, path: str) -> dict[str, bytes]:
     """Returns the bytes of the regular file at `path`, or of each one below it, by absolute path."""
     endpoint = f"containers/{container}/archive"
     with engine.doing(f"read {path} from a container"), engine.tar_stream(endpoint, path=path) as archive:
-        return {
-            posixpath.join(posixpath.dirname(path), member.name): content.read()
-            for member in archive
-            if member.isfile() and (content := archive.extractfile(member))
-        }
+        found = containers.regular_files(archive)
+        return {posixpath.join(posixpath.dirname(path), name): data for name, data in found}
 
 
 @contextmanager

@@ -156,11 +156,14 @@ class Container:
                 return {}
         packed.seek(0)
         with tarfile.open(fileobj=packed) as archive:
-            return {
-                member.name.partition("/")[2]: content.read()
-                for member in archive
-                if member.isfile() and (content := archive.extractfile(member))
-            }
+            return {name.partition("/")[2]: data for name, data in regular_files(archive)}
+
+
+def regular_files(archive: tarfile.TarFile) -> Iterator[tuple[str, bytes]]:
+    """Yields the name and the bytes of each regular file. Links are not followed."""
+    for member in archive:
+        if member.isfile() and (content := archive.extractfile(member)):
+            yield member.name, content.read()
 
 
 @contextmanager

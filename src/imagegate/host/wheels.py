@@ -106,9 +106,7 @@ def without_credentials(text: str) -> str:
 
 
 def fetch(
-    requirements: Sequence[Requirement],
-    platform: Platform = Platform(),
-    fallback_index: str | None = None,
+    requirements: Sequence[Requirement], platform: Platform = Platform(), fallback_index: str | None = None
 ) -> list[Path]:
     """Returns one wheel for each requirement whose marker holds on `platform`, in order.
 

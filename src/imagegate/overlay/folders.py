@@ -34,10 +34,7 @@ def find_overlay(name: str) -> OverlaySource:
 
 
 def _repository() -> Repository:
-    try:
-        return Repository.find()
-    except BadInput:
-        return Repository(Path.cwd())
+    return Repository.find_if_any() or Repository(Path.cwd())
 
 
 def read_files(root: Path, paths: Iterable[str]) -> Files:

@@ -226,6 +226,6 @@ def _erased_edits(earlier: _Layer, later: _Layer, path: str) -> Iterator[str]:
             unaware = [other for other, state in unaided if state != "missing"]
             is_erased = states([step], unchecked(unaware, later.before[path] or b"")) != ["present"]
         else:
-            is_erased = new != old and new != "present"
+            is_erased = new not in (old, "present")
         if is_erased:
             yield step.edit.id

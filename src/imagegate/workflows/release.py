@@ -92,9 +92,8 @@ def release(
     try:
         result = replace(_pushed(session, built, tag, result), channels={}, unverified=())
         for channel in channels:
-            result = _promoted(
-                session, variant, result, channel, Overrides(allow_dirty=allow_dirty), not tag, to
-            )
+            request = PromotionRequest(str(result.tag), channel, Overrides(allow_dirty=allow_dirty), not tag)
+            result = _promoted(session, variant, result, request, to)
     except ImagegateError as error:
         return replace(result, error=error)
     return result
@@ -150,20 +149,13 @@ def _pushed(session: RegistrySession, built: BuiltImage, tag: str, result: Relea
 
 
 def _promoted(
-    session: RegistrySession,
-    variant: Variant,
-    result: Released,
-    channel: str,
-    overrides: Overrides,
-    is_present: bool,
-    last: str,
+    session: RegistrySession, variant: Variant, result: Released, request: PromotionRequest, last: str
 ) -> Released:
-    request = PromotionRequest(str(result.tag), channel, overrides, is_present)
     try:
         outcome = promote(session, request, variant=variant)
     except Refused as refusal:
         # A channel on the way may hold a newer image by now, which is no matter if this one has been through it.
-        if channel == last or [reason.code for reason in refusal.reasons] != ["older"]:
+        if request.channel == last or [reason.code for reason in refusal.reasons] != ["older"]:
             raise
         given = assess(session, request, variant).given
         if given.log.longest_stay(given.digest, now()) is None:

@@ -24,10 +24,10 @@ from imagegate.host import storage
 from imagegate.image.build.image import BuiltImage, build_image
 from imagegate.image.labels import BuildLabels
 from imagegate.image.variant import Variant
-from imagegate.report.junit import render_junit
-from imagegate.report.markdown import render_markdown
+from imagegate.report.formats.junit import render_junit
+from imagegate.report.formats.markdown import render_markdown
+from imagegate.report.formats.page import render_page
 from imagegate.report.overview import Overview
-from imagegate.report.page import render_page
 from imagegate.report.recorded import recorded_pins
 from imagegate.report.stage_results import stage_results
 from imagegate.report.verdict import channel_view, local_verdict, pushed_verdict

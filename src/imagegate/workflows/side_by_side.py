@@ -74,24 +74,15 @@ def _release_each(repository: Repository, flags: dict[str, Sequence[str]]) -> li
             else:
                 console.note(f"[{variant}] {line}")
 
-        argv = [
-            sys.executable,
-            "-m",
-            "imagegate",
-            "release",
-            f"--variant={variant}",
-            *flags[variant],
-            "--json",
-        ]
-        done = process.run(argv, cwd=repository.root, on_line=relay)
+        arguments = ["release", f"--variant={variant}", *flags[variant], "--json"]
+        done = process.run(
+            [sys.executable, "-m", "imagegate", *arguments], cwd=repository.root, on_line=relay
+        )
         died = {"ok": False, "status": Unavailable.status, "error": f"it ended with status {done.status}"}
         return {**(reports[-1] if reports else died), "variant": variant}
 
-    pool = ThreadPoolExecutor(min(_MOST_AT_ONCE, max(2, os.cpu_count() or 2)))
-    try:
+    with ThreadPoolExecutor(min(_MOST_AT_ONCE, max(2, os.cpu_count() or 2))) as pool:
         return list(pool.map(release, flags))
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _as_report(line: str) -> Report | None:

@@ -10,7 +10,7 @@ import imagegate
 from imagegate.config.repository import POLICY_FILE, Repository
 from imagegate.config.variant import RecipeBase
 from imagegate.host import git
-from imagegate.image.base.recipes import RecipeSource, load_recipe
+from imagegate.image.base.recipes import load_recipe
 from imagegate.image.variant import base_text
 from imagegate.kernels.plan import load_plans
 from imagegate.workflows.results import Result
@@ -89,13 +89,7 @@ def _inputs(repository: Repository, name: str) -> Iterator[str]:
         homes.append(plan.toolchain.runs_in)
     for home in homes:
         if isinstance(home, RecipeBase):
-            yield from _recipe_folders(load_recipe(repository, home.recipe))
+            yield from load_recipe(repository, home.recipe).folders
     # Where imagegate's own source lies in the repository, it is an input like any other.
     if (package := Path(imagegate.__file__).resolve().parent).is_relative_to(repository.root):
         yield package.relative_to(repository.root).as_posix()
-
-
-def _recipe_folders(source: RecipeSource | None) -> Iterator[str]:
-    if source:
-        yield f"images/recipes/{source.name}"
-        yield from (*_recipe_folders(source.parent), *_recipe_folders(source.setup_base))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from imagegate.report.page import render_page
+from imagegate.report.formats.page import render_page
 from tests.support.browser import chromium
 from tests.support.reports import MARKUP, troubled_release
 

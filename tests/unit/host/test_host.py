@@ -68,4 +68,4 @@ def test_a_process_that_took_the_daemons_id_is_left_alone(tmp_path):
 def test_a_daemon_that_does_not_start_shows_its_log(tmp_path):
     with pytest.raises(Unavailable, match="did not start") as caught:
         Daemon("server", tmp_path).start([sys.executable, "-c", "exit('port in use')"], lambda: False)
-    assert caught.value.details == ("port in use",)
+    assert caught.value.details == ["port in use"]

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from imagegate.console import plain_log
-from imagegate.report.junit import render_junit
-from imagegate.report.markdown import render_markdown
-from imagegate.report.page import render_page
+from imagegate.report.formats.junit import render_junit
+from imagegate.report.formats.markdown import render_markdown
+from imagegate.report.formats.page import render_page
 from tests.support.reports import DIGEST, MARKUP, patch, stage, troubled_release
 
 ODD_TEXT = st.text(

@@ -46,12 +46,9 @@ def summarize_all(
     together.
     """
     order = sorted(range(len(codes)), key=lambda index: -codes[index].size)
-    threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
-    try:
-        futures = {index: threads.submit(summarize, codes[index], counted, with_sha256) for index in order}
-        return [futures[index].result() for index in range(len(codes))]
-    finally:
-        threads.shutdown(cancel_futures=True)
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads:
+        summaries = threads.map(lambda index: summarize(codes[index], counted, with_sha256), order)
+        return [summary for _, summary in sorted(zip(order, summaries, strict=True))]
 
 
 def summarize(code: Code, counted: Sequence[str] = (), with_sha256: bool = True) -> ModuleSummary:

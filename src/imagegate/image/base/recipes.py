@@ -50,6 +50,12 @@ class RecipeSource:
         return fingerprint(self.recipe, needs, *pinned, files)
 
     @property
+    def folders(self) -> list[str]:
+        """Returns the repository's folders of this recipe and of those that it needs."""
+        needed = filter(None, [self.parent, self.setup_base])
+        return [f"images/recipes/{self.name}", *(folder for source in needed for folder in source.folders)]
+
+    @property
     def reference(self) -> Reference:
         """Returns the name that the recipe's image has in the engine."""
         return recipe_name(self.name, self.hash)

@@ -71,7 +71,7 @@ def is_scratch(path: str) -> bool:
     return bool(_SCRATCH.search(path)) or is_litter(PurePosixPath(path))
 
 
-def is_mount_point(path: str, status: changes.Status) -> bool:
+def is_mount_point(path: str, status: changes.PathStatus) -> bool:
     """Returns whether this may be the empty file that a GPU runtime leaves where it mounted a driver's."""
     return status.kind == "file" and not status.size and not path.endswith((".py", ".pyi", "py.typed"))
 

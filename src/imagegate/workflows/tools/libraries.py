@@ -48,7 +48,7 @@ def examine(
     folder = LibraryFolder(tree, top, expected, searched if searched or sysroot else None, brought)
     if not folder.names() and not (manifest or _manifest(folder, "")):
         reason = Reason("no-libraries", message="no file below it is named *.so or *.so.N")
-        raise Refused(f"{root} holds no library", [reason], remedy="Check --root.", fields={"libraries": []})
+        raise Refused(f"{root} holds no library", [reason], remedy="Check --root.", libraries=[])
     if symbols:
         readable = folder.readable()
         for name in sorted(set(folder.names()) - readable.keys()):

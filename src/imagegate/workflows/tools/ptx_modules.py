@@ -101,4 +101,4 @@ def _no_ptx(target: str, codes: Sequence[Code]) -> Refused:
 
 
 def _no_module(problem: str, cause: str, remedy: str) -> Refused:
-    return Refused(problem, [Reason("no-module", message=cause)], remedy=remedy, fields={"modules": []})
+    return Refused(problem, [Reason("no-module", message=cause)], remedy=remedy, modules=[])

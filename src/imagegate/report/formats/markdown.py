@@ -40,14 +40,7 @@ def _blocks(overview: Overview) -> Iterator[str]:
         "History",
         ["When", "Action", "Channel", "Version", "By", "Notes"],
         [
-            [
-                shown_time(e.at),
-                e.action,
-                e.channel or "",
-                e.tag or short(e.digest),
-                e.by,
-                e.notes,
-            ]
+            [shown_time(e.at), e.action, e.channel or "", e.tag or short(e.digest), e.by, e.notes]
             for e in overview.history
         ],
         _MOST_EVENTS,

@@ -1,0 +1,1 @@
+"""The three files of a report: HTML, JUnit XML and Markdown."""
