@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Run vLLM's four Triton kernels that compute the Gated DeltaNet gate, against the float64 recurrence.
+"""Run vLLM's Triton kernels that compute the Gated DeltaNet gate, against the float64 recurrence.
 
 They run on the CPU under TRITON_INTERPRET=1, or on the GPU with --device=cuda. vLLM turns Triton off
 where it finds no GPU, so the kernels' files are loaded without the rest of vLLM.
@@ -8,6 +8,7 @@ Status 0 is right, 4 is wrong, 2 is could not be run. It needs check_gdn.py besi
 """
 
 import argparse
+import ast
 import functools
 import importlib
 import os
@@ -16,6 +17,7 @@ import types
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -31,6 +33,7 @@ from check_gdn import (
 )
 
 OPS = "vllm.third_party.flash_linear_attention.ops"
+LAYERS = "vllm.model_executor.layers.mamba.gdn"
 HEADS, KEY_SIZE, VALUE_SIZE = 4, 16, 64
 SCALE = KEY_SIZE**-0.5
 # For each head, A_log and a.
@@ -69,6 +72,12 @@ class Token:
     def integers(self, values: object) -> Any:
         return torch.tensor(values, dtype=torch.int32, device=self.q.device)
 
+    def after_summed_gate(self, g: Any) -> Any:
+        """The next state, with the error that `g` would give a mild gate after it in a chunk's cumulative sum."""
+        mild = torch.full_like(g, -0.5)
+        lost = (g + mild - g) - mild
+        return self.next_state(g) * lost[0, :, None, None].exp()
+
     def next_state(self, g: Any = None) -> Any:
         if g is None:
             g = -self.a_log.double().exp() * torch.nn.functional.softplus(self.a.double() + self.dt_bias)
@@ -100,7 +109,11 @@ def sigmoid_gating(module: Any, t: Token) -> Any:
 
 def prefill(module: Any, t: Token) -> Any:
     g = module.fused_post_conv_prep(t.packed, t.a, t.b, t.a_log, t.dt_bias, HEADS, KEY_SIZE, VALUE_SIZE)[3]
-    return t.next_state(g)
+    return t.after_summed_gate(g)
+
+
+def olmo_gating(module: Any, t: Token) -> Any:
+    return t.after_summed_gate(module.fused_olmo_hybrid_gdn_gating(t.a_log, t.a, t.b, t.dt_bias)[0][0])
 
 
 def speculative_decode(module: Any, t: Token) -> Any:
@@ -117,13 +130,25 @@ KERNELS: dict[str, Callable[[Any, Token], Any]] = {
     "fused_sigmoid_gating": sigmoid_gating,
     "fused_gdn_prefill_post_conv": prefill,
     "fused_gdn_decode_post_conv_mtp": speculative_decode,
+    "olmo_gdn_linear_attn": olmo_gating,
 }
+# vLLM 0.26.0 does not have it yet.
+MAY_BE_ABSENT = "fused_gdn_decode_post_conv_mtp"
 
 
-def stand_in_for_the_rest_of_vllm() -> None:
+def find_files() -> dict[str, Path]:
+    """Returns the file of each kernel that this vLLM has."""
+    files = {}
+    for name in KERNELS:
+        if file := locate(f"{OPS}.{name}") or locate(f"{LAYERS}.{name}"):
+            files[name] = file
+        elif name != MAY_BE_ABSENT:
+            raise CannotRun(f"{sys.executable} finds no {name} in {OPS} or {LAYERS}")
+    return files
+
+
+def stand_in_for_the_rest_of_vllm(folder: Path) -> None:
     """Leave the kernels' folder importable, with only what they take from vLLM around it."""
-    if (package := locate(OPS)) is None:
-        raise CannotRun(f"{sys.executable} finds no {OPS}")
     import triton
     import triton.language.extra.libdevice
 
@@ -134,7 +159,7 @@ def stand_in_for_the_rest_of_vllm() -> None:
         # These two only choose tile sizes.
         "vllm.platforms": {"current_platform": types.SimpleNamespace(is_cuda=lambda: False)},
         "vllm.utils.platform_utils": {"num_compute_units": lambda _: 1},
-        OPS: {"__path__": [str(package.parent)]},
+        OPS: {"__path__": [str(folder)]},
         f"{OPS}.utils": {"is_gather_supported": hasattr(language, "gather")},
     }
     for name, attributes in provided.items():
@@ -142,8 +167,20 @@ def stand_in_for_the_rest_of_vllm() -> None:
         vars(sys.modules[name]).update(attributes)
 
 
-def judge(file: str, device: str) -> list[Error]:
-    module = importlib.import_module(f"{OPS}.{file}")
+def gating_of_layer(file: Path) -> Any:
+    """Returns a module of only the gating functions, since a layer's file imports most of vLLM."""
+    tree = ast.parse(file.read_bytes())
+    tree.body = [node for node in tree.body if isinstance(node, ast.FunctionDef) and "gating" in node.name]
+    module = types.ModuleType(file.stem)
+    provided = sys.modules["vllm.triton_utils"]
+    vars(module).update(torch=torch, triton=provided.triton, tl=provided.tl)
+    exec(compile(tree, file, "exec"), vars(module))
+    return module
+
+
+def judge(file: Path, device: str) -> list[Error]:
+    is_layer = file.parent.name == "gdn"
+    module = gating_of_layer(file) if is_layer else importlib.import_module(f"{OPS}.{file.stem}")
     if device == "cpu" and hasattr(module, "exp"):
         # The interpreter replaces tl.exp during a launch, which an alias made at import does not follow.
         name = module.exp.__name__
@@ -152,7 +189,7 @@ def judge(file: str, device: str) -> list[Error]:
     for case, (a_log, a) in CASES.items():
         token = Token.draw(a_log, a, device)
         true = token.next_state()
-        found = KERNELS[file](module, token)
+        found = KERNELS[file.stem](module, token)
         errors.append(Error(case, float((found - true).norm() / true.norm()), FLOAT32_LIMIT))
     return errors
 
@@ -167,9 +204,10 @@ def main() -> int:
     judged, not_run = {}, []
     try:
         choose_device(device)
-        stand_in_for_the_rest_of_vllm()
-        for file in KERNELS:
-            judged[f"{file}.py"] = judge(file, device)
+        files = find_files()
+        stand_in_for_the_rest_of_vllm(files["fused_recurrent"].parent)
+        for file in files.values():
+            judged[file.name] = judge(file, device)
     except Exception as error:
         not_run.append(str(as_cannot_run(error)))
     return report(judged, not_run, [], device)

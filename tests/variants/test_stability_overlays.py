@@ -10,6 +10,7 @@ import pytest
 
 from tests.support import model_code
 from tests.support.model_code import VENDOR_FILE, apply_overlay
+from tests.support.overlays import shipped
 from tests.support.workspace import PROJECT
 
 OPS = "vllm/third_party/flash_linear_attention/ops"
@@ -60,8 +61,12 @@ def test_fault_08_gdn_clamps_leaves_no_nan_and_is_wrong(check_gdn, vendor_tree, 
     assert errors["error, initial range, A up to 16"] > 0.1
 
 
-def test_gdn_stability_triton_makes_all_four_kernels_right(tmp_path):
-    tree = model_code.unpack("vllm==0.33.0", tmp_path / "base", f"{OPS}/*.py", "vllm/__init__.py")
+@pytest.mark.parametrize(("version", "kernels"), [("0.26.0", 4), ("0.33.0", 5)])
+def test_gdn_stability_triton_makes_every_kernel_right(tmp_path, version, kernels):
+    edited = shipped("gdn-stability-triton").paths()
+    tree = model_code.unpack(
+        f"vllm=={version}", tmp_path / "base", f"{OPS}/*.py", "vllm/__init__.py", *edited
+    )
     triton = model_code.unpack(
         "triton==3.7.1", tmp_path / "triton", "*.py", "*/libtriton.so", "*.dist-info/*"
     )
@@ -72,7 +77,10 @@ def test_gdn_stability_triton_makes_all_four_kernels_right(tmp_path):
         return subprocess.run(argv, env=env, capture_output=True, text=True, check=False)
 
     before = check()
-    assert (before.returncode, before.stdout.count("is wrong. A_log past float32's exp: error nan")) == (4, 4)
+    assert before.returncode == 4, before.stderr
+    assert before.stdout.count("is wrong. A_log past float32's exp: error nan") == kernels
     apply_overlay("gdn-stability-triton", tree)
     after = check()
-    assert (after.returncode, "4 of 4 right" in after.stdout) == (0, True), after.stdout + after.stderr
+    assert (after.returncode, f"{kernels} of {kernels} right" in after.stdout) == (0, True), (
+        after.stdout + after.stderr
+    )
