@@ -35,17 +35,17 @@ FLA = wheels.Requirement(
 VLLM_LIBRARY = "vllm/_moe_C_stable_libtorch.abi3.so"
 
 K = 8
-# Rows, experts and type, to the speed-up that is wanted.
+# Rows, experts and type, to the speed-ups that are wanted in a graph and without one.
 TOP_K_TARGETS = {
-    (1, 256, torch.float32): 1.5,
-    (256, 64, torch.float32): 1.5,
-    (4096, 256, torch.bfloat16): 1.5,
-    (4096, 160, torch.float32): 1.5,
-    (32768, 256, torch.float32): 3.0,
+    (1, 256, torch.float32): (1.5, 2.0),
+    (256, 64, torch.float32): (1.5, 2.0),
+    (4096, 256, torch.bfloat16): (1.5, 2.0),
+    (4096, 160, torch.float32): (1.5, 0),
+    (32768, 256, torch.float32): (3.0, 0),
 }
 # Batch, to the speed-up and the share of a copy's bandwidth that are wanted.
 GDN_TARGETS = {1: (1.2, 0), 16: (1.0, 0), 64: (1.0, 0.9), 256: (1.0, 0.9)}
-LAUNCHES = 100
+LAUNCHES, EAGER_ROUNDS = 100, 51
 # Several times any GPU's L2 cache.
 ROTATED_BYTES = 400 * 2**20
 
@@ -87,39 +87,43 @@ def graph_times(contenders, argument_sets):
     return [statistics.median(times) for times in samples]
 
 
-def eager_microseconds(function, arguments):
-    samples = []
-    for _ in range(5):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(LAUNCHES):
-            function(*arguments)
-        torch.cuda.synchronize()
-        samples.append((time.perf_counter() - start) * 1e6 / LAUNCHES)
-    return statistics.median(samples)
+def eager_times(calls):
+    """Microseconds for each call by the host's clock, until the GPU is done. These take turns too."""
+    samples = [[] for _ in calls]
+    for _ in range(EAGER_ROUNDS):
+        for times, call in zip(samples, calls, strict=True):
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            for _ in range(LAUNCHES):
+                call()
+            torch.cuda.synchronize()
+            times.append((time.perf_counter() - start) * 1e6 / LAUNCHES)
+    return [statistics.median(times) for times in samples]
 
 
 def copy_bytes_per_microsecond():
     source = torch.randn(2**28, device="cuda")
     target = torch.empty_like(source)
-    return 2 * source.nbytes / eager_microseconds(target.copy_, [source])
+    return 2 * source.nbytes / eager_times([partial(target.copy_, source)])[0]
 
 
 def set_count(nbytes):
     return min(LAUNCHES, -(-ROTATED_BYTES // nbytes))
 
 
-def compare(title, contenders, argument_sets, target):
-    """Prints a row. Returns our time with rotating inputs, and whether the target holds both ways."""
+def compare(title, contenders, argument_sets, target, eager_target=0):
+    """Prints a row. Returns our time with rotating inputs, and whether the targets hold."""
     same = graph_times(contenders, [sets[:1] for sets in argument_sets])
     rotating = graph_times(contenders, argument_sets)
-    eager = [
-        eager_microseconds(function, sets[0])
-        for function, sets in zip(contenders, argument_sets, strict=True)
-    ]
+    eager = eager_times([partial(one, *sets[0]) for one, sets in zip(contenders, argument_sets, strict=True)])
     holds = min(same[1] / same[0], rotating[1] / rotating[0]) >= target
+    verdict = f"{target}x {'met' if holds else 'MISSED'}"
+    if eager_target:
+        eager_holds = eager[1] / eager[0] >= eager_target
+        verdict += f", eager {eager_target}x {'met' if eager_holds else 'MISSED'}"
+        holds = holds and eager_holds
     cells = [f"{ours:.2f} / {peer:.2f} = {peer / ours:.2f}x" for ours, peer in (same, rotating, eager)]
-    print(f"| {title} | {' | '.join(cells)} | {target}x {'met' if holds else 'MISSED'} |", flush=True)
+    print(f"| {title} | {' | '.join(cells)} | {verdict} |", flush=True)
     return rotating[0], holds
 
 
@@ -129,7 +133,7 @@ def require(holds, what):
 
 
 def time_top_k(ours):
-    for (rows, experts, dtype), target in TOP_K_TARGETS.items():
+    for (rows, experts, dtype), targets in TOP_K_TARGETS.items():
         title = f"top-k {rows} x {experts} {str(dtype).removeprefix('torch.')}"
         gating = torch.randn(rows, experts, device="cuda", dtype=dtype)
         require(check_moe.weight_error(ours, title, gating, K, False) < check_moe.TOLERANCE, title)
@@ -140,7 +144,7 @@ def time_top_k(ours):
             f"vLLM, {title}",
         )
         sets = [(torch.randn_like(gating), K, False) for _ in range(set_count(gating.nbytes))]
-        yield compare(title, [ours, vllm_top_k], [sets, sets], target)[1]
+        yield compare(title, [ours, vllm_top_k], [sets, sets], *targets)[1]
 
 
 def time_gdn(ours):

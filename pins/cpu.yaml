@@ -296,36 +296,40 @@ kernels:
   sources:
     common/elements.cuh: 4d7659992de7e5a08be19b0dc5fe16b97a9134229bee693f3fb2970984ad70a9
     common/lanes.cuh: 3bf736a363a9b748d06ccbce1c6c2bd203464bdb551980f08054fdd0cd67f71f
-    common/launch.cuh: 21b186afa362f5b3bdbde6a97ef2a7ac517175508d8bc89ec8ebb8efc4a8bc0b
-    moe_topk_softmax/moe_topk_softmax.cu: 492e35043d1c86e8921a3dda116661b75bb790f498e651bdb1afa4b4144df649
+    common/launch.cuh: 9126239e0dd0139964a13a7a12780f662e8af5bb6bb72a8cf7c2b7c2f7a42ba2
+    moe_topk_softmax/moe_topk_softmax.cu: 6867fd279a8a2d93054880f76b07e30e0603dd8d04b87d2831f256183e7e1a9e
   python:
-    moe_topk_softmax/__init__.py: bc18d1158a133fd469b786dc44f8430a848ac29dc4c5ba53839e001b65f89615
-    common/binding.py: d6c7767abdfa5071a65c1cbded2e0e00b207d4fdebc8c01df6a3b052b4a80e0b
+    moe_topk_softmax/__init__.py: 8748c0378c55571dffd1ed0820c97d571f84d3fa4aad8a1406083878f25969f3
+    moe_topk_softmax/for_vllm.py: 5c82476c0f02dea8c95b53439d8c3f86b3ed063ad6b6505029849de92e9d59aa
+    common/binding.py: e8d824e9f8ad3d4086172f010184cf7b6b98ba182eac416811b68bdbf47980b3
   modules:
   - name: moe_topk_softmax
     arch: sm_80
-    md5: 28f2c5b3259ae4ce423201ae8dc75a02
-    sha256: 94ced438b3d85866ad9d4092de6a9ee23a06f51358ef180abc9816d1da9133fd
-    tokens: 1baf8f938bc88bf867b8ce03f25cd177fbc50f3ad60a1eefd9dfb7900f9295e1
+    md5: 458594505f45320cad0fed169cdca245
+    sha256: 3c5448c5cec53ac17424bc6462df7fb8b4946eb3f70d4dd598cdccb13ffad31c
+    tokens: 0ff97dd71d289f93e6a43614ad7605ddbb730808e3ea7dff85cbac474ebbfbe3
   - name: moe_topk_softmax
     arch: sm_90
-    md5: 6ff3a3746af4e42402f8bdad2cd7d22e
-    sha256: 779cbde46164a46518a8b4050caf5c51ac4ea98ead1fe062efe2e51008c50f9a
-    tokens: e36a18cfa4b757f667814bdb42757f6a7150eda430b444b5687df9ddb0cf2952
+    md5: 25db79f12bd845e8aeee45b1840d5a2d
+    sha256: 412735bb6ba15d5658ab9a5f0c33f3ef26c5112c7c8342e4dfa6288924471bb9
+    tokens: 8400fa29dd6e31571357d180c737456ce12521defc54f3577a7222d229e5c03f
 - name: gdn_decode
   library: gdn_decode/libgdn_decode.so
   toolchain: nvcc-13.0
   compiler: 278e09dc630677506216a788eb80d60bfc0e47ab143a6fa3c32fb37a25194efc
-  flags: 565c2f43f1f537dd97d222ee4bfe389489645781175fab1528fa7afb298c2414
+  flags: 8547aad66c4084c5e09f6bf4db3ccbd6a130a7e4aacc8c550e0ad2ef643c86be
   cxx11_abi: true
   sources:
     common/elements.cuh: 4d7659992de7e5a08be19b0dc5fe16b97a9134229bee693f3fb2970984ad70a9
     common/lanes.cuh: 3bf736a363a9b748d06ccbce1c6c2bd203464bdb551980f08054fdd0cd67f71f
-    common/launch.cuh: 21b186afa362f5b3bdbde6a97ef2a7ac517175508d8bc89ec8ebb8efc4a8bc0b
+    common/launch.cuh: 9126239e0dd0139964a13a7a12780f662e8af5bb6bb72a8cf7c2b7c2f7a42ba2
     gdn_decode/gdn_decode.cu: 40a744da9e85d3565dc28adc848d509e81a49a4019223ae7ce214ce6a80bb77a
+    gdn_decode/gdn_decode_paged.cu: ef9db818887315f500d0639fad3571e017e511ddac43aea30220ef965325230f
   python:
-    gdn_decode/__init__.py: a8d2cd0f72509cbfe2ab61f7393118ceaeef9207712f8219c4a4d9a294347bb6
-    common/binding.py: d6c7767abdfa5071a65c1cbded2e0e00b207d4fdebc8c01df6a3b052b4a80e0b
+    gdn_decode/__init__.py: f86346f578598663ce5b13f6239a246391e7b7d09902a8e916e32d6aff147a44
+    gdn_decode/paged.py: 9c509f14682989ebcce17f20644ffe1617f40072d517e71fabae9a94243de1cd
+    gdn_decode/for_vllm.py: b8f0ef0168ac6e39dd533113123a9c6f6fc696dca8fa6ec6de1f35b622fb22eb
+    common/binding.py: e8d824e9f8ad3d4086172f010184cf7b6b98ba182eac416811b68bdbf47980b3
   modules:
   - name: gdn_decode
     arch: sm_80
@@ -337,6 +341,16 @@ kernels:
     md5: e2ebfe9378fa8e5ed32a238a6c2100c1
     sha256: b3fcb8bd83ecd620d00bae1b7ec7478f6e93f176ce2df66839dcd283214a7867
     tokens: 6e833df7b31f6c68a596fe9cf6e58bd427a076d21d3c79de6e7a633992fec3ea
+  - name: gdn_decode_paged
+    arch: sm_80
+    md5: 6f266902817554e0ad4ce88cc04745d9
+    sha256: 6f93b4a777e18cb57d2c02d5f1eeb58080650310fcc99253d924b6ebe5a99dde
+    tokens: 8260cfb87a608e8135884572c90d24a28b0765440e468cd139f99afb3446cc01
+  - name: gdn_decode_paged
+    arch: sm_90
+    md5: d509019e4121419036b162b21c66c549
+    sha256: d73384f65716335a344022b0c3c5f85c68fe83d990ba17eb9b8ec55e87fbef17
+    tokens: a19a24a3730cf302f3606f8ded2e4f4ebbf682ca161eb47494f3f6043940dbe6
 stages:
 - files
 - imports

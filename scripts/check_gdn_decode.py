@@ -8,6 +8,7 @@ import argparse
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from gpu_stage import Measurement, Wrong, captured, relative_error, require_precompiled, run
@@ -62,6 +63,14 @@ SMALL_CASES = (
     Case(2, 3, 3, 1, 1),
     Case(2, 2, 4, 48, 40, torch.float16, strided=True),
 )
+# Each with the type of its pool.
+PAGED_CASES = (
+    (Case(3, 2, 4, 128, 128, torch.bfloat16), torch.float32),
+    (Case(3, 1, 3, 128, 64), torch.bfloat16),
+    (Case(2, 2, 2, 24, 33, torch.float16, normalize=False), torch.float16),
+    (Case(4, 1, 2, 136, 40), torch.float32),
+    (Case(2, 1, 2, 256, 8, torch.bfloat16), torch.bfloat16),
+)
 
 
 def reference_step(token: list[torch.Tensor], state: torch.Tensor, normalize: bool) -> torch.Tensor:
@@ -112,6 +121,43 @@ def accuracy(decode: Decode, cases: tuple[Case, ...], device: str) -> list[Measu
     return measurements
 
 
+def paged_errors(paged: Any, case: Case, pool_type: torch.dtype, device: str) -> tuple[float, float]:
+    """Returns the errors of the pool and of the output, after one step in vLLM's layout."""
+    torch.manual_seed(0)
+    q, k, v, _, _ = case.token(device)
+    a, b = (3 * torch.randn(case.batch, 2 * case.value_heads, device=device)).to(case.dtype).chunk(2, dim=1)
+    a_log, dt_bias = torch.randn(2, case.value_heads, device=device) - 1
+    # Without a cap, this head's gate is infinity times zero.
+    a_log[0], dt_bias[0] = 100, -300
+    # vLLM's slots lie apart. They are taken in reverse, and the last sequence is padding.
+    shape = case.batch + 1, 2, case.value_heads, case.value_size, case.key_size
+    memory = torch.randn(shape, device=device).to(pool_type)
+    slots = torch.arange(case.batch, dtype=torch.int32, device=device).flip(0)
+
+    expected, taken = memory.cpu().double(), slots.cpu().long()
+    g = -a_log.double().exp() * torch.nn.functional.softplus(a.double() + dt_bias)
+    states = expected[taken, 1].mT
+    expected_out = reference_step([q, k, v, g, b.double().sigmoid()], states, case.normalize)
+    expected[taken[:-1], 1], expected_out[-1] = states.mT[:-1], 0
+
+    qkv, out = torch.cat([x.flatten(1) for x in (q, k, v)], dim=1), torch.full_like(v, torch.nan)
+    options = {"scale": case.key_size**-0.5, "normalize_qk": case.normalize}
+    paged.decode(qkv, a, b, a_log, dt_bias, pool=memory[:, 1], slots=slots, out=out, **options)
+    return relative_error(memory, expected), relative_error(out, expected_out)
+
+
+def paged_accuracy(paged: Any, device: str) -> list[Measurement]:
+    measurements = []
+    for case, pool_type in PAGED_CASES:
+        pool, out = paged_errors(paged, case, pool_type, device)
+        name = f"{case.key_size} x {case.value_size} in {pool_type}"
+        measurements += [
+            Measurement(f"error of a pool of {name}", pool, max=OUTPUT_TOLERANCES[pool_type]),
+            Measurement(f"error of the output from {name}", out, max=OUTPUT_TOLERANCES[case.dtype]),
+        ]
+    return measurements
+
+
 def check() -> tuple[str, list[Measurement]]:
     import gdn_decode
 
@@ -119,6 +165,7 @@ def check() -> tuple[str, list[Measurement]]:
     measurements = accuracy(gdn_decode.gdn_decode, (MODEL, *SMALL_CASES), "cuda")
     replayed = replay_error(gdn_decode.gdn_decode, MODEL)
     measurements.append(Measurement("error of the state in a CUDA graph", replayed, max=STATE_TOLERANCE))
+    measurements += paged_accuracy(gdn_decode.paged, "cuda")
     return f"the state is within {measurements[0].value:.1g} of the float64 recurrence", measurements
 
 

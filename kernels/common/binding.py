@@ -20,9 +20,19 @@ import torch
 ELEMENT_TYPES = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2}
 
 # torch's public forms of these build objects in Python, which takes longer than the kernels run.
-_current_device: Callable[[], int] = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
+current_device: Callable[[], int] = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
 _current_stream: Callable[[int], int] = getattr(
     torch._C, "_cuda_getCurrentRawStream", lambda device: torch.cuda.current_stream(device).cuda_stream
+)
+
+
+def _public_empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    return torch.empty_strided(shape, strides, dtype=dtype, device="cuda")
+
+
+# A new tensor on the current GPU. torch.compile's own code allocates so, in half the time of `torch.empty`.
+empty: Callable[[tuple[int, ...], tuple[int, ...], torch.dtype], torch.Tensor] = getattr(
+    getattr(getattr(torch._C, "_dynamo", None), "guards", None), "_empty_strided_cuda", _public_empty
 )
 
 
@@ -42,15 +52,15 @@ def gpu_of(name: str, tensor: torch.Tensor) -> int:
 
 
 class Kernel:
-    """The function `name` of `lib<name>.so` in `package`. Loading it needs no GPU and no driver."""
+    """A function of `lib<name>.so` in `package`, by default `name`. Loading it needs no GPU and no driver."""
 
-    def __init__(self, package: Path, name: str) -> None:
-        self.name = name
+    def __init__(self, package: Path, name: str, function: str = "") -> None:
+        self.name = function or name
         self.precompiled = True
         self.launches = 0
         library = package / f"lib{name}.so"
         try:
-            self._function = _load(library, name)
+            self._function = _load(library, self.name)
         except (OSError, AttributeError) as cause:
             self.precompiled = False
             warnings.warn(
@@ -58,15 +68,19 @@ class Kernel:
                 RuntimeWarning,
                 stacklevel=2,
             )
-            self._function = _load(_compile(package / "src", name), name)
+            self._function = _load(_compile(package / "src", name), self.name)
 
     def launch(self, problem: bytes, device: int) -> None:
-        if device == _current_device():
-            failure = self._function(problem, _current_stream(device))
+        """Launches on the current stream of `device`."""
+        if device == current_device():
+            self.launch_on_current(problem, device)
         else:
             with torch.cuda.device(device):
-                failure = self._function(problem, _current_stream(device))
-        if failure:
+                self.launch_on_current(problem, device)
+
+    def launch_on_current(self, problem: bytes, device: int) -> None:
+        """As `launch`, for a caller that knows `device` to be the current one."""
+        if failure := self._function(problem, _current_stream(device)):
             raise RuntimeError(f"{self.name} could not be launched on GPU {device}: {failure.decode()}")
         self.launches += 1
 

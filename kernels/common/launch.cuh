@@ -1,6 +1,6 @@
-// The host side that the kernels share. Include it once in a library.
+// The host side that the kernels share.
 //
-// A library exports one function of the form `const char* NAME(const Problem*, cudaStream_t)`, which returns
+// A library exports functions of the form `const char* NAME(const Problem*, cudaStream_t)`, which return
 // null or the reason for a failure. Python packs the Problem with `struct`, which pads as C does.
 #pragma once
 
@@ -30,15 +30,33 @@ __device__ __forceinline__ void await_earlier_kernels() {
 #endif
 }
 
+#if CAN_START_EARLY
+// The code decides, not the GPU: a new one may be running PTX of sm_80, which does not wait. Asking takes a tenth
+// of a launch's time, so each thread remembers the last answer for each kind of problem.
+template <typename Problem>
+bool awaits_earlier_kernels(void (*kernel)(Problem)) {
+  static thread_local struct {
+    void (*kernel)(Problem);
+    int device;
+    bool awaits;
+  } last;
+  int device = 0;
+  cudaGetDevice(&device);
+  if (kernel != last.kernel || device != last.device) {
+    cudaFuncAttributes code = {};
+    if (cudaFuncGetAttributes(&code, kernel) != cudaSuccess) return false;
+    last = {kernel, device, code.ptxVersion >= 90};
+  }
+  return last.awaits;
+}
+#endif
+
 template <typename Problem>
 const char* launch(void (*kernel)(Problem), dim3 blocks, int threads, cudaStream_t stream, const Problem& problem) {
 #if CAN_START_EARLY
-  // The code decides, not the GPU: a new one may be running PTX of sm_80, which does not wait.
-  cudaFuncAttributes code = {};
-  cudaFuncGetAttributes(&code, kernel);
   cudaLaunchAttribute early_start = {cudaLaunchAttributeProgrammaticStreamSerialization};
   early_start.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config = {blocks, dim3(threads), 0, stream, &early_start, code.ptxVersion >= 90};
+  const cudaLaunchConfig_t config = {blocks, dim3(threads), 0, stream, &early_start, awaits_earlier_kernels(kernel)};
   cudaLaunchKernelEx(&config, kernel, problem);
 #else
   kernel<<<blocks, threads, 0, stream>>>(problem);

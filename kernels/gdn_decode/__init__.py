@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from . import binding
+from . import paged as paged
 
 MAX_KEY_SIZE = 256
 # The second and third dimensions of a CUDA grid.

@@ -1,7 +1,7 @@
 description: Softmax and top-k of a mixture-of-experts router, in one launch.
 package: moe_topk_softmax_v3
 sources: [moe_topk_softmax.cu]
-python: [__init__.py, ../common/binding.py]
+python: [__init__.py, for_vllm.py, ../common/binding.py]
 architectures: [sm_80, sm_90]
 flags: [-O3]
 tokens:

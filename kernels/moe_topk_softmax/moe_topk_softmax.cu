@@ -15,11 +15,14 @@
 struct TopkProblem {
   const void* logits;
   ElementType type;
-  int32_t rows, experts, k, renormalize;
+  int32_t rows, experts, k;
+  bool renormalize;
   int64_t row_stride, expert_stride;
   float* weights;
   int32_t* ids;
   int32_t* source_rows;
+  // Null, or a flag for each row.
+  const uint8_t* padding;
 };
 
 // Named, because an anonymous namespace ties the PTX to the folder of the build.
@@ -143,6 +146,7 @@ __global__ void __launch_bounds__(kThreads) topk_softmax(const TopkProblem probl
   const int k = problem.k;
 
   await_earlier_kernels();
+  const bool is_padding = problem.padding && problem.padding[row];
   float logits[kSlots];
   load_logits<kSlots, kVectors>(problem, row, logits);
 
@@ -202,7 +206,7 @@ __global__ void __launch_bounds__(kThreads) topk_softmax(const TopkProblem probl
   if (chosen && wanted_row == row) {
     const uint32_t output = row * k + group_lane();
     problem.weights[output] = __fdividef(weight, total);
-    problem.ids[output] = id;
+    problem.ids[output] = is_padding ? -1 : id;
     problem.source_rows[output] = group_lane() * rows + row;
   }
 }

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import torch
+
 from imagegate.config.repository import Repository
 from imagegate.config.variant import VariantConfig
 from imagegate.kernels.build import build_plans
@@ -23,7 +25,7 @@ def plans(names=NAMES):
 def install(site, names=NAMES):
     """Writes into `site` what `build-image` would copy into site-packages. Returns the packages' folders."""
     chosen = plans(names)
-    for kernel in build_plans(chosen, image=None, cxx11_abi=True):
+    for kernel in build_plans(chosen, None, cxx11_abi=True):
         _write(site, kernel.files)
     return [site / plan.package_path for plan in chosen]
 
@@ -60,8 +62,9 @@ def load(folder):
 def take_cpu_for_gpu(package):
     """Lets an emulated package accept CPU tensors, whose device index is -1."""
     package.binding.gpu_of = lambda name, tensor: -1
-    package.binding._current_device = lambda: -1
+    package.binding.current_device = lambda: -1
     package.binding._current_stream = lambda device: 0
+    package.binding.empty = lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype)
     return package
 
 

@@ -117,6 +117,59 @@ def test_gdn_decode_reaches_sequences_past_32_bit_offsets(kernels):
     assert gpu_stage.relative_error(state, expected) < 1e-6
 
 
+@everywhere
+def test_the_paged_step_follows_the_recurrence_and_writes_only_its_slots(kernels):
+    found = check_gdn_decode.paged_accuracy(kernels.gdn.paged, kernels.device)
+    assert len(found) == 10
+    assert [one for one in found if not one.holds] == []
+
+
+def paged_arguments(device):
+    shapes = {"qkv": (2, 24), "a": (2, 2), "b": (2, 2), "a_log": (2,), "dt_bias": (2,)}
+    shapes |= {"pool": (3, 2, 4, 8), "out": (2, 2, 4)}
+    tensors = {name: torch.randn(shape, device=device) for name, shape in shapes.items()}
+    slots = torch.tensor([1, 2], dtype=torch.int32, device=device)
+    return {**tensors, "slots": slots, "scale": 1.0, "normalize_qk": True}
+
+
+@once
+def test_a_slot_outside_the_pool_is_padding(kernels):
+    arguments = paged_arguments(kernels.device)
+    arguments["slots"].copy_(torch.tensor([-1, 3]))
+    before = arguments["pool"].clone()
+    kernels.gdn.paged.decode(**arguments)
+    assert arguments["pool"].equal(before)
+    assert not arguments["out"].any()
+
+
+@once
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("pool", lambda pool: pool.mT.contiguous().mT, "dense and aligned slots"),
+        ("pool", lambda pool: pool[:1].expand_as(pool), "dense and aligned slots"),
+        ("slots", torch.Tensor.long, "slots an int32 vector"),
+        ("qkv", lambda qkv: qkv[:, 1:], r"qkv must have shape \(2, 24\)"),
+        ("a", lambda a: a.T, "with dense rows"),
+        ("out", lambda out: out[:1], "out must be contiguous, with 2 x 2 x 4"),
+    ],
+)
+def test_the_paged_step_rejects_a_wrong_tensor(kernels, name, change, message):
+    arguments = paged_arguments(kernels.device)
+    with pytest.raises(ValueError, match=message):
+        kernels.gdn.paged.decode(**{**arguments, name: change(arguments[name])})
+
+
+@once
+def test_rows_of_padding_choose_no_expert(kernels):
+    gating = torch.randn(5, 64, device=kernels.device)
+    padding = torch.tensor([0, 1, 0, 0, 1], dtype=torch.bool, device=kernels.device)
+    expected = kernels.top_k(gating, 4, True)[1].masked_fill(padding[:, None], -1)
+    assert kernels.top_k(gating, 4, True, padding)[1].equal(expected)
+    with pytest.raises(ValueError, match=r"padding must be a contiguous torch.bool tensor of shape \(5,\)"):
+        kernels.top_k(gating, 4, True, padding[1:])
+
+
 @once
 def test_only_real_launches_are_counted(kernels):
     before = kernels.moe.kernel.launches, kernels.gdn.kernel.launches

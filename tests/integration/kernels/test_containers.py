@@ -99,16 +99,16 @@ def test_the_corex_toolchain_builds_the_shipped_kernels_and_pins_their_machine_c
     assert built["header"] is None
     pins = pinned_modules(corex)
     assert {name: (pin.arch, pin.tokens) for name, pin in pins.items()} == dict.fromkeys(
-        ["moe_topk_softmax", "gdn_decode"], ("ivcore10", None)
+        ["moe_topk_softmax", "gdn_decode", "gdn_decode_paged"], ("ivcore10", None)
     )
     outcome = corex.run("verify", "--json")
     assert outcome.summaries["ptx"] == (
-        "2 modules equal a fresh build; there is code for ivcore10; token rules need PTX, and were not applied"
+        "3 modules equal a fresh build; there is code for ivcore10; token rules need PTX, and were not applied"
     )
     for name, package in (("moe_topk_softmax", "moe_topk_softmax_v3"), ("gdn_decode", "gdn_decode")):
         library = (corex.root / f"build/kernels/mini/lib{name}.so").read_bytes()
-        (code,) = scan(library)
-        assert (code.is_ptx, hashlib.md5(code.read()).hexdigest()) == (False, pins[name].md5)
+        found = {(code.is_ptx, hashlib.md5(code.read()).hexdigest()) for code in scan(library)}
+        assert found == {(False, pin.md5) for module, pin in pins.items() if module.startswith(name)}
         run_python(
             engine,
             outcome.json["image"],
