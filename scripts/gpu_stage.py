@@ -17,6 +17,10 @@ class Wrong(Exception):
     """A failure that no number expresses."""
 
 
+class CannotRun(Exception):
+    """Something that the check needs is missing or broken, so it says nothing of the image."""
+
+
 @dataclass(frozen=True)
 class Measurement:
     name: str
@@ -44,6 +48,8 @@ def run(check: Callable[[], tuple[str, Sequence[Measurement]]]) -> int:
             status = 0
         except Wrong as error:
             status, summary = WRONG, str(error)
+        except CannotRun as error:
+            status, summary = COULD_NOT_RUN, str(error)
     if missed := [measurement for measurement in measurements if not measurement.holds]:
         status, summary = WRONG, f"{missed[0].name} is {missed[0].value:.3g}, outside its limits"
     listed = [{key: value for key, value in asdict(one).items() if value is not None} for one in measurements]

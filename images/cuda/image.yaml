@@ -1,12 +1,28 @@
 description: vLLM's own image with the stability patches and kernels, for NVIDIA GPUs
 # Ships unpinned. `invoke pin --variant=cuda` pins this image, and `--base=REF` any other with CUDA torch.
 base: vllm/vllm-openai:v0.33.0
-overlays: [gdn-stability, gdn-stability-triton, fused-kernels]
+overlays: [gdn-stability, gdn-stability-triton, fused-kernels, fused-kernels-vllm]
 kernels: [moe_topk_softmax, gdn_decode]
+context: [images/cuda/tiny_moe.py]
 
 x-gpu-script: &gpu-script
   helpers: [scripts/gpu_stage.py]
   needs: gpu
+
+# A base with no vLLM has none of these stages.
+x-vllm: &vllm
+  with_overlay: fused-kernels-vllm
+  needs: gpu
+  timeout: 1200
+  # Little memory, so that two servers share a card. FlashInfer's prefill would first compile for minutes.
+  args:
+    - /opt/tiny-moe
+    - --gpu-memory-utilization=0.1
+    - --kv-cache-memory-bytes=256M
+    - --max-num-seqs=16
+    - --gdn-prefill-backend=triton
+  # A stage has no network.
+  env: {VLLM_HOST_IP: 127.0.0.1, GLOO_SOCKET_IFNAME: lo, HF_HUB_OFFLINE: "1", VLLM_NO_USAGE_STATS: "1"}
 
 stages:
   - {name: files, check: files}
@@ -32,3 +48,4 @@ stages:
   - {<<: *gpu-script, name: fused, script: scripts/check_fused.py}
   - {name: gdn-gpu, script: scripts/check_gdn.py, args: [--device=cuda], needs: gpu}
   - {name: model-gpu, script: scripts/check_model.py, args: [--device=cuda], needs: gpu, same_as_base: true}
+  - {<<: *vllm, name: vllm, script: scripts/check_vllm.py, helpers: [scripts/gpu_stage.py, scripts/vllm_witness.py]}
