@@ -20,7 +20,7 @@ from imagegate.host import storage
 from imagegate.kernels.compile import Compiled, Module, compile_kernel
 from imagegate.kernels.compilers.compiler import Compiler
 from imagegate.kernels.compilers.host import host_compiler
-from imagegate.kernels.plan import Plan, load_plans
+from imagegate.kernels.plan import KernelPlan, load_plans
 
 # Raise this when the same inputs start to give another library.
 _VERSION = 1
@@ -65,20 +65,20 @@ def build_kernels(
 
 
 def build_plans(
-    plans: Sequence[Plan], target: KernelTarget, cxx11_abi: bool | None
+    plans: Sequence[KernelPlan], target: KernelTarget, cxx11_abi: bool | None
 ) -> tuple[BuiltKernel, ...]:
     """Returns a kernel for each plan, in order. Those that the cache lacks are compiled side by side."""
     compilers: dict[str, Compiler] = {}
     finding = threading.Lock()
 
-    def compiler_for(plan: Plan) -> Compiler:
+    def compiler_for(plan: KernelPlan) -> Compiler:
         with finding:
             if (name := plan.toolchain_name) not in compilers:
                 find = host_compiler if plan.toolchain.runs_in == "host" else target.container_compiler
                 compilers[name] = find(name, plan.toolchain)
             return compilers[name]
 
-    def compile_once(plan: Plan, path: Path) -> Compiled:
+    def compile_once(plan: KernelPlan, path: Path) -> Compiled:
         with storage.lock(path, f"compiling {plan.name}"):
             if not (compiled := storage.read_checked(path, Compiled)):
                 compiler = compiler_for(plan)
@@ -87,7 +87,7 @@ def build_plans(
                 storage.write_checked(path, compiled)
             return compiled
 
-    def build(plan: Plan) -> BuiltKernel:
+    def build(plan: KernelPlan) -> BuiltKernel:
         builder = target.base_key if plan.toolchain.runs_in == "base" else ""
         path = cache_path(plan.pin(cxx11_abi), builder)
         cached = storage.read_checked(path, Compiled)

@@ -12,7 +12,7 @@ from imagegate.errors import BadInput, Unavailable
 from imagegate.hashing import md5, sha256
 from imagegate.kernels.compilers import portable
 from imagegate.kernels.compilers.compiler import OUT, Compiler, ToolResult
-from imagegate.kernels.plan import Plan
+from imagegate.kernels.plan import KernelPlan
 
 _SHOWN_LINES = 30
 
@@ -32,7 +32,9 @@ class Compiled(msgspec.Struct, frozen=True):
     modules: tuple[Module, ...]
 
 
-def compile_kernel(plan: Plan, compiler: Compiler, cxx11_abi: bool | None, workers: Executor) -> Compiled:
+def compile_kernel(
+    plan: KernelPlan, compiler: Compiler, cxx11_abi: bool | None, workers: Executor
+) -> Compiled:
     """Compiles and links a kernel. Raises BadInput if its source is at fault, and else Unavailable."""
 
     def compile_one(source: str) -> Mapping[str, bytes]:
@@ -50,7 +52,7 @@ def compile_kernel(plan: Plan, compiler: Compiler, cxx11_abi: bool | None, worke
     return Compiled(_link(plan, compiler, objects), tuple(modules))
 
 
-def _compile_argv(plan: Plan, compiler: Compiler, source: str, cxx11_abi: bool | None) -> list[str]:
+def _compile_argv(plan: KernelPlan, compiler: Compiler, source: str, cxx11_abi: bool | None) -> list[str]:
     name = PurePosixPath(source).stem
     argv = [compiler.program, *compiler.flags, "-c"]
     argv += [flag.replace("{source}", source).replace("{module}", name) for flag in plan.toolchain.flags]
@@ -71,7 +73,7 @@ def _gencode(architecture: str) -> str:
     return f"-gencode=arch={virtual},code=[{','.join(dict.fromkeys([architecture, virtual]))}]"
 
 
-def _modules(plan: Plan, name: str, outputs: Mapping[str, bytes]) -> list[Module]:
+def _modules(plan: KernelPlan, name: str, outputs: Mapping[str, bytes]) -> list[Module]:
     """Read from the object's own fatbin, so that the pins describe what is linked."""
     data = outputs[f"{name}.o"]
     start = data.find(fatbin.SIGNATURE)
@@ -103,7 +105,7 @@ def _modules(plan: Plan, name: str, outputs: Mapping[str, bytes]) -> list[Module
     return sorted(modules, key=lambda module: (len(module.pin.arch.rstrip("af")), module.pin.arch))
 
 
-def _link(plan: Plan, compiler: Compiler, objects: Mapping[str, bytes]) -> bytes:
+def _link(plan: KernelPlan, compiler: Compiler, objects: Mapping[str, bytes]) -> bytes:
     toolchain = plan.toolchain
     newest = {str(family): version for family, version in toolchain.newest_symbols.items()}
     # By its soname, `ptx --verify` knows a kernel's library under any file name.
@@ -126,7 +128,7 @@ def _link(plan: Plan, compiler: Compiler, objects: Mapping[str, bytes]) -> bytes
     return library
 
 
-def _outputs(result: ToolResult, problem: str, plan: Plan) -> Mapping[str, bytes]:
+def _outputs(result: ToolResult, problem: str, plan: KernelPlan) -> Mapping[str, bytes]:
     lines = result.log.strip().splitlines()
     was_killed = result.status < 0 or (result.status > 128 + 8 and result.status != 255)
     if was_killed or "No space left" in result.log:

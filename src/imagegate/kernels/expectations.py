@@ -8,7 +8,7 @@ from imagegate.errors import Reason, Unavailable
 from imagegate.kernels import gate
 from imagegate.kernels.build import KernelTarget, build_plans
 from imagegate.kernels.pins import differences, pinned_abi, stale
-from imagegate.kernels.plan import Plan
+from imagegate.kernels.plan import KernelPlan
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Expectations:
 
 
 def expect(
-    plans: Sequence[Plan], pinned: Sequence[KernelPin], target: KernelTarget, variant_name: str
+    plans: Sequence[KernelPlan], pinned: Sequence[KernelPin], target: KernelTarget, variant_name: str
 ) -> Expectations:
     """Returns the modules of a fresh build, or else of the pins.
 

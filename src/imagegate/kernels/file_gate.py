@@ -3,17 +3,21 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from imagegate.binary.cuda.ptx_scan import Code
+from imagegate.binary.cuda.ptx_scan import DeviceCode
 from imagegate.binary.elf import dynamic
 from imagegate.binary.elf.layout import ElfError
 from imagegate.errors import BadInput, suggest
 from imagegate.kernels import gate
 from imagegate.kernels.expectations import Expectations
-from imagegate.kernels.plan import Plan
+from imagegate.kernels.plan import KernelPlan
 
 
 def judge_file(
-    path: Path, codes: Sequence[Code], plans: Sequence[Plan], expected: Expectations, wanted: Sequence[str]
+    path: Path,
+    codes: Sequence[DeviceCode],
+    plans: Sequence[KernelPlan],
+    expected: Expectations,
+    wanted: Sequence[str],
 ) -> list[gate.ModuleVerdict]:
     """Returns a verdict on each module that the file must hold, or on those that `wanted` selects.
 

@@ -11,7 +11,7 @@ from typing import Literal
 import msgspec
 
 from imagegate.binary.cuda import ptx
-from imagegate.binary.cuda.ptx_scan import Code, scan
+from imagegate.binary.cuda.ptx_scan import DeviceCode, scan
 from imagegate.config.kernel import TokenRule
 from imagegate.config.kernel_pins import KernelPin, ModulePin
 from imagegate.hashing import md5, sha256
@@ -47,7 +47,7 @@ class ModuleVerdict(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class _Shipped:
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: DeviceCode) -> None:
         self.code = code
         data = code.read()
         self.md5 = md5(data)
@@ -83,7 +83,7 @@ def from_pin(pin: KernelPin, rules: Mapping[str, Mapping[str, TokenRule]]) -> li
     return [Expected(module, rules.get(module.name, {})) for module in pin.modules]
 
 
-def judge(expected: Sequence[Expected], codes: Sequence[Code], exclusive: bool) -> list[ModuleVerdict]:
+def judge(expected: Sequence[Expected], codes: Sequence[DeviceCode], exclusive: bool) -> list[ModuleVerdict]:
     """Returns a verdict on each module. Every copy must be right, since nothing says which one the program loads.
 
     `exclusive` says that the file is a kernel's own library, where code that nobody expects is wrong as well.
@@ -106,7 +106,7 @@ def judge(expected: Sequence[Expected], codes: Sequence[Code], exclusive: bool) 
 
 
 def _unaccounted(
-    codes: Sequence[Code], judged: Sequence[_Shipped], expected: Sequence[Expected]
+    codes: Sequence[DeviceCode], judged: Sequence[_Shipped], expected: Sequence[Expected]
 ) -> Iterator[_Shipped]:
     """What no module's verdict covers: a further fatbin, or machine code for a further GPU."""
     covered = {(found.code.group, found.code.arch) for found in judged}
@@ -144,7 +144,7 @@ def _owners(
 
 
 def _verdict(
-    module: Expected, copies: Sequence[_Shipped], codes: Sequence[Code], exclusive: bool
+    module: Expected, copies: Sequence[_Shipped], codes: Sequence[DeviceCode], exclusive: bool
 ) -> ModuleVerdict:
     pin = module.pin
     details: list[str] = []

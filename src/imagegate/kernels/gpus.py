@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from imagegate.binary.cuda import ptx
-from imagegate.binary.cuda.ptx_scan import Code
+from imagegate.binary.cuda.ptx_scan import DeviceCode
 
 Version = tuple[int, int]
 
@@ -61,7 +61,7 @@ def runs_on(code_arch: str, is_ptx: bool, gpu: str) -> bool:
     return mine <= its and ((is_ptx and not built[3]) or mine[0] == its[0])
 
 
-def problems(codes: Sequence[Code], gpus: Sequence[str], oldest_driver: str | None) -> Iterator[str]:
+def problems(codes: Sequence[DeviceCode], gpus: Sequence[str], oldest_driver: str | None) -> Iterator[str]:
     """Yields why a GPU or the oldest driver could not run the code.
 
     The driver picks from each fatbin apart, so each must have something for every GPU.
@@ -78,7 +78,7 @@ def problems(codes: Sequence[Code], gpus: Sequence[str], oldest_driver: str | No
             yield from (f"{name} {problem}" for problem in _too_new(fatbin, only_ptx, oldest_driver))
 
 
-def _too_new(fatbin: Sequence[Code], only_ptx: Sequence[str], driver: str) -> Iterator[str]:
+def _too_new(fatbin: Sequence[DeviceCode], only_ptx: Sequence[str], driver: str) -> Iterator[str]:
     versions = [ptx.version(next(code.pieces(), b"")) for code in fatbin if code.is_ptx]
     version, taken = max(filter(None, versions), default=(0, 0)), newest_ptx(driver)
     found = "has PTX {}.{}, and driver {} takes at most {}.{}".format(*version, driver, *taken)

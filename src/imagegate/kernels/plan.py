@@ -19,7 +19,7 @@ from imagegate.kernels.sources import Sources, gather
 
 
 @dataclass(frozen=True)
-class Plan:
+class KernelPlan:
     """All that it takes to compile one kernel: its settings, sources and toolchain."""
 
     name: str
@@ -87,7 +87,7 @@ class Plan:
         )
 
 
-def load_plans(repository: Repository, config: VariantConfig, stand_in: bool) -> tuple[Plan, ...]:
+def load_plans(repository: Repository, config: VariantConfig, stand_in: bool) -> tuple[KernelPlan, ...]:
     """Returns a plan for each kernel of the variant. With `stand_in`, a toolchain's stand-in is taken."""
     plans = []
     for name in config.kernels:
@@ -99,7 +99,7 @@ def load_plans(repository: Repository, config: VariantConfig, stand_in: bool) ->
         where = toolchain.runs_in
         recipe_hash = _recipe_hash(repository, where.recipe) if isinstance(where, RecipeBase) else ""
         sources = gather(repository, name, kernel)
-        plans.append(Plan(name, kernel, sources, toolchain_name, toolchain, recipe_hash))
+        plans.append(KernelPlan(name, kernel, sources, toolchain_name, toolchain, recipe_hash))
     _refuse_shared_names(plans)
     return tuple(plans)
 
@@ -138,7 +138,7 @@ def _recipe_hash(repository: Repository, name: str) -> str:
     return fingerprint(files)
 
 
-def _refuse_shared_names(plans: list[Plan]) -> None:
+def _refuse_shared_names(plans: list[KernelPlan]) -> None:
     names = {
         "package": [plan.package_path for plan in plans],
         # As the C header spells them.

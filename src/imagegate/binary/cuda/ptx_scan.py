@@ -33,7 +33,7 @@ _FATBIN_SECTIONS = (b".nv_fatbin\0", b"__nv_relfatbin\0")
 
 
 @dataclass(frozen=True)
-class Code:
+class DeviceCode:
     """One module of PTX, or one entry of machine code. Nothing is unpacked until it is asked for."""
 
     form: Literal["header", "text", "string", "fatbin"]
@@ -76,7 +76,7 @@ def damage_reported(name: str) -> Iterator[None]:
         raise BadInput(f"{name} is damaged: {error}", remedy="Build it or copy it again.") from error
 
 
-def scan(data: Buffer, header_prefix: str = "") -> list[Code]:
+def scan(data: Buffer, header_prefix: str = "") -> list[DeviceCode]:
     """Returns all device code, in the file's order. Raises DamagedError."""
     is_text = not data[: len(fatbin.SIGNATURE)].startswith(fatbin.SIGNATURE[:4]) and _find(data, b"\0") < 0
     codes, total = [], 0
@@ -90,7 +90,7 @@ def scan(data: Buffer, header_prefix: str = "") -> list[Code]:
     return codes
 
 
-def _in_text(data: Buffer, header_prefix: str) -> Iterator[Code]:
+def _in_text(data: Buffer, header_prefix: str) -> Iterator[DeviceCode]:
     text = _text(data, 0, len(data))
     # PTX has no `char`, and this is quicker than to look for declarations in it.
     strings = list(ptx_header.read_header(text)) if b"char" in text else []
@@ -117,7 +117,7 @@ def _split(text: bytes) -> Iterator[tuple[int, bytes]]:
         yield start, text[start:end]
 
 
-def _in_binary(data: Buffer) -> Iterator[Code]:
+def _in_binary(data: Buffer) -> Iterator[DeviceCode]:
     if (sections := _fatbin_sections(data)) is None:
         yield from _in_stretch(data, 0, len(data), strict=True)
         return
@@ -134,7 +134,7 @@ def _in_binary(data: Buffer) -> Iterator[Code]:
     yield from _in_stretch(data, position, len(data), strict=False)
 
 
-def _in_stretch(data: Buffer, start: int, end: int, strict: bool) -> Iterator[Code]:
+def _in_stretch(data: Buffer, start: int, end: int, strict: bool) -> Iterator[DeviceCode]:
     """Outside a program's fatbin section, the signature may be a constant in code that reads fatbins."""
     position = start
     while (position := _find(data, fatbin.SIGNATURE, position, end)) >= 0:
@@ -153,12 +153,12 @@ def _in_stretch(data: Buffer, start: int, end: int, strict: bool) -> Iterator[Co
     yield from _strings(data, start, end)
 
 
-def _codes(data: Buffer, entries: list[fatbin.FatbinEntry], start: int, end: int) -> Iterator[Code]:
+def _codes(data: Buffer, entries: list[fatbin.FatbinEntry], start: int, end: int) -> Iterator[DeviceCode]:
     for entry in entries:
         if entry.is_ptx or entry.is_machine_code:
             label = PurePosixPath(entry.identifier).name.removesuffix(".cu")
             pieces = partial(_unpacked, data, entry)
-            yield Code("fatbin", label, entry.arch, entry.is_ptx, start, entry.unpacked_size, pieces)
+            yield DeviceCode("fatbin", label, entry.arch, entry.is_ptx, start, entry.unpacked_size, pieces)
     _forget(data, start, end)
 
 
@@ -169,7 +169,7 @@ def _unpacked(data: Buffer, entry: fatbin.FatbinEntry) -> Iterator[bytes]:
     _forget(data, entry.start, entry.end)
 
 
-def _strings(data: Buffer, start: int, end: int) -> Iterator[Code]:
+def _strings(data: Buffer, start: int, end: int) -> Iterator[DeviceCode]:
     position = start
     while (position := _find(data, b".version", position, end)) >= 0:
         if not _OPENING.match(data[position : position + 256]):
@@ -186,11 +186,11 @@ def _strings(data: Buffer, start: int, end: int) -> Iterator[Code]:
         start = position = last
 
 
-def _plain(form: Literal["header", "text", "string"], label: str, text: bytes, group: int) -> Code:
+def _plain(form: Literal["header", "text", "string"], label: str, text: bytes, group: int) -> DeviceCode:
     if not _is_whole(text):
         raise DamagedError(f"the PTX {f'of {label}' if label else f'at byte {group}'} is cut short")
     arch = ptx.target(ptx.without_comments(text)) or ""
-    return Code(form, label, arch, True, group, len(text), lambda: iter([text]))
+    return DeviceCode(form, label, arch, True, group, len(text), lambda: iter([text]))
 
 
 def _is_whole(text: bytes) -> bool:

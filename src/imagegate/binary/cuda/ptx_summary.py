@@ -11,7 +11,7 @@ import stringzilla
 
 from imagegate.binary.cuda import ptx
 from imagegate.binary.cuda.fatbin import DamagedError
-from imagegate.binary.cuda.ptx_scan import Code
+from imagegate.binary.cuda.ptx_scan import DeviceCode
 
 # Each may hold a whole lz4 entry, and the largest of vLLM's is 34 MB.
 _MOST_THREADS = 4
@@ -38,7 +38,7 @@ class ModuleSummary(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def summarize_all(
-    codes: Sequence[Code], counted: Sequence[str], with_sha256: bool = True
+    codes: Sequence[DeviceCode], counted: Sequence[str], with_sha256: bool = True
 ) -> list[ModuleSummary]:
     """Returns a summary of each module, in order.
 
@@ -51,7 +51,7 @@ def summarize_all(
         return [summary for _, summary in sorted(zip(order, summaries, strict=True))]
 
 
-def summarize(code: Code, counted: Sequence[str] = (), with_sha256: bool = True) -> ModuleSummary:
+def summarize(code: DeviceCode, counted: Sequence[str] = (), with_sha256: bool = True) -> ModuleSummary:
     """Returns a module's summary, with how often each token of `counted` stands in it."""
     md5, sha256 = hashlib.md5(usedforsecurity=False), hashlib.sha256()
     size = lines = 0
@@ -102,7 +102,7 @@ def is_named(summary: ModuleSummary, selector: str) -> bool:
     return (by_md5 or by_name) and arch in ("", summary.arch)
 
 
-def _whole_lines(pieces: Iterable[bytes], code: Code) -> Iterator[tuple[bytes, int, int]]:
+def _whole_lines(pieces: Iterable[bytes], code: DeviceCode) -> Iterator[tuple[bytes, int, int]]:
     """Stretches of PTX with no comments, single spaces and no line cut in two."""
     if code.form != "fatbin":
         text = b"\n".join(ptx.lines(b"".join(pieces)))

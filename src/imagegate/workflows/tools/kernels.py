@@ -18,7 +18,7 @@ from imagegate.kernels.expectations import expect, reasons
 from imagegate.kernels.file_gate import judge_file
 from imagegate.kernels.gate import ModuleVerdict
 from imagegate.kernels.pins import check_pins, differences, pinned_abi, stale
-from imagegate.kernels.plan import Plan, load_plans
+from imagegate.kernels.plan import KernelPlan, load_plans
 from imagegate.workflows.results import Result, terminal_only
 from imagegate.workflows.tools.ptx_modules import PtxListing, PtxQuery, scanned
 
@@ -43,7 +43,7 @@ class KernelFolder(Result):
     out: Path
     kernels: list[KernelFiles]
     shown_as: str = terminal_only()
-    plans: Sequence[Plan] = terminal_only()
+    plans: Sequence[KernelPlan] = terminal_only()
     built: Sequence[BuiltKernel] = terminal_only(default=())
     header: Path | UnsetType | None = UNSET
 

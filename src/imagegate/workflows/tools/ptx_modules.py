@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import asdict
 
 from imagegate import console
-from imagegate.binary.cuda.ptx_scan import Code, opened, scan
+from imagegate.binary.cuda.ptx_scan import DeviceCode, opened, scan
 from imagegate.binary.cuda.ptx_summary import ModuleSummary, is_named, summarize_all
 from imagegate.config.kernel import KernelSettings
 from imagegate.config.repository import Repository
@@ -42,7 +42,7 @@ class PtxListing(Result):
 
 
 @contextmanager
-def scanned(query: PtxQuery, may_be_empty: bool = False) -> Iterator[tuple[list[Code], PtxListing]]:
+def scanned(query: PtxQuery, may_be_empty: bool = False) -> Iterator[tuple[list[DeviceCode], PtxListing]]:
     """Yields all the file's device code, which is readable only in the block, and the listing asked for."""
     repository = Repository.find_if_any()
     settings = repository.kernel_settings() if repository else KernelSettings()
@@ -83,15 +83,15 @@ def extract(query: PtxQuery, name: str, write: Callable[[Iterable[bytes]], None]
         return PtxListing(query.target, [summary])
 
 
-def _wanted(codes: Sequence[Code], query: PtxQuery) -> list[Code]:
+def _wanted(codes: Sequence[DeviceCode], query: PtxQuery) -> list[DeviceCode]:
     return [code for code in codes if code.is_ptx or query.machine_code]
 
 
-def _with_text(code: Code, summary: ModuleSummary) -> ModuleText:
+def _with_text(code: DeviceCode, summary: ModuleSummary) -> ModuleText:
     return ModuleText(**asdict(summary), text=code.read().decode(errors="replace") if code.is_ptx else None)
 
 
-def _no_ptx(target: str, codes: Sequence[Code]) -> Refused:
+def _no_ptx(target: str, codes: Sequence[DeviceCode]) -> Refused:
     cause = "it holds no fatbin, and no PTX as text"
     remedy = "Name the library or program that has the kernels."
     if codes:

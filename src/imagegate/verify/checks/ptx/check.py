@@ -3,14 +3,14 @@
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
-from imagegate.binary.cuda.ptx_scan import Code, damage_reported, opened, scan
+from imagegate.binary.cuda.ptx_scan import DeviceCode, damage_reported, opened, scan
 from imagegate.errors import BadInput, Drift
 from imagegate.hashing import sha256
 from imagegate.host import storage
 from imagegate.kernels import gate, gpus
 from imagegate.kernels.expectations import Expectations, expect, reasons
 from imagegate.kernels.pins import stale
-from imagegate.kernels.plan import Plan, definition_hash, load_plans
+from imagegate.kernels.plan import KernelPlan, definition_hash, load_plans
 from imagegate.verify.checks.protocol import Check
 from imagegate.verify.checks.ptx.settings import PtxStage
 from imagegate.verify.evidence import Finding
@@ -60,7 +60,7 @@ class PtxCheck(Check[PtxStage]):
         return Finding(result="passed", summary=_summary(stage, plans, expected), log="\n".join(log))
 
 
-def _binding_failure(stage: PtxStage, subject: Subject, plans: Sequence[Plan]) -> Finding | None:
+def _binding_failure(stage: PtxStage, subject: Subject, plans: Sequence[KernelPlan]) -> Finding | None:
     """The binding picks the library and, without one, compiles the source that shipped. So both count."""
     files = [
         {"path": path, "sha256": sha256(data), "before": None, "locations": ()}
@@ -74,7 +74,7 @@ def _binding_failure(stage: PtxStage, subject: Subject, plans: Sequence[Plan]) -
 
 
 def _kernel_problems(
-    stage: PtxStage, library: bytes, plan: Plan, expected: Expectations, log: list[str]
+    stage: PtxStage, library: bytes, plan: KernelPlan, expected: Expectations, log: list[str]
 ) -> Iterator[str]:
     path = plan.library_path
     try:
@@ -91,7 +91,7 @@ def _kernel_problems(
     yield from (f"{path}: {problem}" for problem in unsuited)
 
 
-def _named(codes: Sequence[Code], plan: Plan) -> Sequence[Code]:
+def _named(codes: Sequence[DeviceCode], plan: KernelPlan) -> Sequence[DeviceCode]:
     """Another vendor's fatbin gives its architecture as a number that only the toolchain has a name for."""
     if plan.toolchain.ptx or len(plan.architectures) > 1:
         return codes
@@ -114,7 +114,7 @@ def _library_problems(stage: PtxStage, files: Files, path: str, place: str) -> l
     return [f"{path}: {problem}" for problem in (*problems[:_SHOWN], *more)]
 
 
-def _summary(stage: PtxStage, plans: Sequence[Plan], expected: Expectations) -> str:
+def _summary(stage: PtxStage, plans: Sequence[KernelPlan], expected: Expectations) -> str:
     count = sum(map(len, expected.modules.values()))
     declared = stage.architectures or dict.fromkeys(arch for plan in plans for arch in plan.architectures)
     parts = (
