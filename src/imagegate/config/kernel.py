@@ -54,7 +54,7 @@ class Kernel(Settings, frozen=True, kw_only=True):
     include: Annotated[tuple[str, ...], doc("Folders searched for headers.")] = ()
     headers: Annotated[tuple[str, ...], doc("Files that no literal `#include` names, but a macro does.")] = ()
     python: Annotated[tuple[str, ...], doc("Files copied into the package, by their base names.")] = ()
-    toolchain: Annotated[Name, doc("A file of `kernels/toolchains/`.")] = "nvcc-13.0"
+    toolchain: Annotated[Name, doc("A file of `kernels/toolchains/`. The default is built in.")] = "nvcc-13.0"
     architectures: Annotated[
         tuple[Architecture, ...],
         Meta(min_length=1),

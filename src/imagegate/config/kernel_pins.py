@@ -27,4 +27,6 @@ class KernelPin(Settings, frozen=True, kw_only=True):
     cxx11_abi: bool | None = None
     sources: dict[str, str]
     python: dict[str, str] = {}
+    # By absolute path, what a compiler on the host read that is neither in kernels/ nor its own.
+    headers: dict[str, str] = {}
     modules: tuple[ModulePin, ...]

@@ -17,13 +17,14 @@ from imagegate.config.toolchain import Toolchain
 from imagegate.config.variant import VariantConfig
 from imagegate.hashing import fingerprint
 from imagegate.host import storage
+from imagegate.kernels import headers
 from imagegate.kernels.compile import Compiled, Module, compile_kernel
 from imagegate.kernels.compilers.compiler import Compiler
 from imagegate.kernels.compilers.host import host_compiler
 from imagegate.kernels.plan import KernelPlan, load_plans
 
 # Raise this when the same inputs start to give another library.
-_VERSION = 1
+_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def build_plans(
 
     def compile_once(plan: KernelPlan, path: Path) -> Compiled:
         with storage.lock(path, f"compiling {plan.name}"):
-            if not (compiled := storage.read_checked(path, Compiled)):
+            if not (compiled := _still_fresh(path)):
                 compiler = compiler_for(plan)
                 with console.step(f"Compiling {plan.name} for {', '.join(plan.architectures)}"):
                     compiled = compile_kernel(plan, compiler, cxx11_abi, workers)
@@ -88,12 +89,13 @@ def build_plans(
             return compiled
 
     def build(plan: KernelPlan) -> BuiltKernel:
-        builder = target.base_key if plan.toolchain.runs_in == "base" else ""
-        path = cache_path(plan.pin(cxx11_abi), builder)
-        cached = storage.read_checked(path, Compiled)
+        surroundings = target.base_key if plan.toolchain.runs_in == "base" else headers.named_files(plan)
+        path = cache_path(plan.pin(cxx11_abi), surroundings)
+        cached = _still_fresh(path)
         compiled = cached or compile_once(plan, path)
         pin = plan.pin(cxx11_abi, tuple(module.pin for module in compiled.modules))
-        files = {plan.library_path: compiled.library, **plan.shipped_text()}
+        pin = msgspec.structs.replace(pin, headers=compiled.headers)
+        files = {plan.library_path: compiled.library, **plan.shipped_text(pin.headers)}
         return BuiltKernel(plan.name, pin, files, compiled.modules, cached is not None)
 
     # A kernel's thread only waits; `workers` bounds how many compilers run at once.
@@ -104,13 +106,20 @@ def build_plans(
             workers.shutdown(wait=False, cancel_futures=True)
 
 
-def cache_path(inputs: KernelPin, builder: str) -> Path:
+def cache_path(inputs: KernelPin, surroundings: object) -> Path:
     """Returns the cache's file for a kernel with these inputs.
 
-    `builder` names the image that the compiler runs in, if any.
+    `surroundings` stands for what else the compiler can read: its image, or the folders that the flags name.
     """
-    key = fingerprint(_VERSION, platform.machine(), builder, inputs.compiler, inputs.flags, inputs.sources)
+    key = fingerprint(
+        _VERSION, platform.machine(), surroundings, inputs.compiler, inputs.flags, inputs.sources
+    )
     return storage.cache_dir() / "kernels" / fingerprint(key, inputs.name, inputs.cxx11_abi)
+
+
+def _still_fresh(path: Path) -> Compiled | None:
+    compiled = storage.read_checked(path, Compiled)
+    return compiled if compiled and headers.hashes(compiled.read) == compiled.read else None
 
 
 def _remembered_abi(config: VariantConfig, target: KernelTarget) -> bool | None:

@@ -10,11 +10,13 @@ from imagegate.binary.cuda import fatbin, ptx
 from imagegate.config.kernel_pins import ModulePin
 from imagegate.errors import BadInput, Unavailable
 from imagegate.hashing import md5, sha256
+from imagegate.kernels import headers
 from imagegate.kernels.compilers import portable
 from imagegate.kernels.compilers.compiler import OUT, Compiler, ToolResult
 from imagegate.kernels.plan import KernelPlan
 
 _SHOWN_LINES = 30
+_DEPENDENCIES = "dependencies.d"
 
 
 class Module(msgspec.Struct, frozen=True):
@@ -30,6 +32,9 @@ class Compiled(msgspec.Struct, frozen=True):
 
     library: bytes
     modules: tuple[Module, ...]
+    # The hash of every file of the host that the compiler read, and of those among them that are pinned.
+    read: dict[str, str]
+    headers: dict[str, str]
 
 
 def compile_kernel(
@@ -43,13 +48,18 @@ def compile_kernel(
 
     objects: dict[str, bytes] = {}
     modules: list[Module] = []
+    outside: set[str] = set()
     sources = plan.sources.compiled
     for source, outputs in zip(sources, workers.map(compile_one, sources), strict=True):
         name = PurePosixPath(source).stem
         objects[f"{name}.o"] = outputs[f"{name}.o"]
         if source.endswith(".cu"):
             modules += _modules(plan, name, outputs)
-    return Compiled(_link(plan, compiler, objects), tuple(modules))
+        if compiler.own_headers is not None:
+            outside |= headers.outside_headers(source, outputs[_DEPENDENCIES])
+    read = headers.hashes(outside)
+    pinned = headers.not_the_compilers(read, compiler.own_headers or ())
+    return Compiled(_link(plan, compiler, objects), tuple(modules), read, pinned)
 
 
 def _compile_argv(plan: KernelPlan, compiler: Compiler, source: str, cxx11_abi: bool | None) -> list[str]:
@@ -63,6 +73,8 @@ def _compile_argv(plan: KernelPlan, compiler: Compiler, source: str, cxx11_abi: 
         argv.append("-fPIC")
         if source.endswith(".cu"):
             argv += [f"--cuda-gpu-arch={arch.replace('compute_', 'sm_')}" for arch in plan.architectures]
+    if compiler.own_headers is not None:
+        argv += ["-MD", "-MF", f"{OUT}/{_DEPENDENCIES}"]
     if cxx11_abi is not None:
         argv.append(f"-D_GLIBCXX_USE_CXX11_ABI={int(cxx11_abi)}")
     return [*argv, *plan.flags, source, "-o", f"{OUT}/{name}.o"]

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from imagegate.config.kernel_pins import KernelPin
 from imagegate.errors import Drift
+from imagegate.kernels import headers
 from imagegate.kernels.build import BuiltKernel
 
 
@@ -36,6 +37,11 @@ def differences(current: Sequence[KernelPin], pinned: Sequence[KernelPin]) -> It
 
 def _changes(now: KernelPin, then: KernelPin) -> Iterator[str]:
     yield from _changed_files({**now.sources, **now.python}, {**then.sources, **then.python})
+    # Before a compile, only the pin says which headers count. A pin of the first release names none.
+    if then.headers:
+        yield from _changed_files(
+            now.headers or then.headers | headers.hashes(then.headers), then.headers, ""
+        )
     if now.flags != then.flags:
         yield "its flags, architectures or list of sources changed"
     if now.toolchain != then.toolchain:
@@ -55,11 +61,13 @@ def _changes(now: KernelPin, then: KernelPin) -> Iterator[str]:
                 yield f"module {key[0]} for {key[1]} {found}"
 
 
-def _changed_files(now: Mapping[str, str], then: Mapping[str, str]) -> Iterator[str]:
+def _changed_files(
+    now: Mapping[str, str], then: Mapping[str, str], folder: str = "kernels/"
+) -> Iterator[str]:
     for path in sorted({**now, **then}):
         if now.get(path) != then.get(path):
             change = "is new" if path not in then else "changed" if path in now else "is no longer used"
-            yield f"kernels/{path} {change}"
+            yield f"{folder}{path} {change}"
 
 
 def pinned_abi(pinned: Sequence[KernelPin]) -> bool | None:

@@ -1,6 +1,8 @@
 """What the repository says of a variant's kernels. Reading it takes no compiler and no engine."""
 
+import os
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -16,6 +18,8 @@ from imagegate.config.variant import RecipeBase, VariantConfig
 from imagegate.errors import BadInput, suggest
 from imagegate.hashing import fingerprint, sha256
 from imagegate.kernels.sources import Sources, gather
+
+_BUILT_IN = Path(__file__).with_name("toolchains")
 
 
 @dataclass(frozen=True)
@@ -56,8 +60,8 @@ class KernelPlan:
         own = (*self.kernel.flags, *self.kernel.flags_for.get(self.toolchain.family, ()))
         return (*own, *self.sources.include_flags)
 
-    def shipped_text(self) -> dict[str, bytes]:
-        """Returns all that goes into the image but the library, by import path."""
+    def shipped_text(self, headers: Mapping[str, str] = {}) -> dict[str, bytes]:
+        """Returns all that goes into the image but the library, by import path. `headers` are the pin's."""
         recipe = {
             "library": self.library_name,
             "sources": self.sources.compiled,
@@ -69,6 +73,10 @@ class KernelPlan:
             **{f"src/{path}": data for path, data in self.sources.files.items()},
             "src/build.json": msgspec.json.format(msgspec.json.encode(recipe, order="sorted")) + b"\n",
         }
+        if headers:
+            # A header that changes only host code leaves the PTX as it was, so this tells the old library.
+            listed = (f"{digest}  {path}\n" for path, digest in sorted(headers.items()))
+            files["src/headers.sha256"] = os.fsencode("".join(listed))
         return {f"{self.package_path}/{path}": data for path, data in files.items()}
 
     def pin(self, cxx11_abi: bool | None, modules: tuple[ModulePin, ...] = ()) -> KernelPin:
@@ -105,10 +113,10 @@ def load_plans(repository: Repository, config: VariantConfig, stand_in: bool) ->
 
 
 def load_toolchain(repository: Repository, name: str) -> Toolchain:
-    """Returns `kernels/toolchains/NAME.yaml`. Raises BadInput if it is absent or wrong."""
-    folder = repository.root / "kernels" / "toolchains"
-    if not (path := folder / f"{name}.yaml").is_file():
-        known = [file.stem for file in folder.glob("*.yaml")]
+    """Returns `kernels/toolchains/NAME.yaml`, or else the built-in toolchain of that name. Raises BadInput."""
+    folders = (_BUILT_IN, repository.root / "kernels" / "toolchains")
+    known = {file.stem: file for folder in folders for file in folder.glob("*.yaml")}
+    if (path := known.get(name)) is None:
         raise BadInput(
             f"kernels/toolchains/{name}.yaml does not exist",
             remedy=f"Create it, or name another `toolchain`. {suggest(name, known)}",

@@ -1,4 +1,4 @@
-"""The files of one kernel. Only these are shown to the compiler, so none can change unnoticed."""
+"""The files of one kernel. Of the repository, only these are shown to the compiler."""
 
 import posixpath
 import re

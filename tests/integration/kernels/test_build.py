@@ -18,7 +18,7 @@ from imagegate.host import storage
 from imagegate.kernels import build as builder
 from imagegate.kernels.pins import check_pins
 from tests.support.fatbins import GOOD_MD5, PTX_CASES
-from tests.support.ptx import PLAIN, TOOLCHAIN, build, plans_of, with_kernels, without_engine
+from tests.support.ptx import PLAIN, TOOLCHAIN, build, pin, plans_of, verdicts, with_kernels, without_engine
 from tests.support.workspace import Workspace
 
 PATH_BOUND = ("anon_ns", "anon_only", "static_fn", "with_assert")
@@ -71,6 +71,7 @@ def test_the_build_gives_what_nvcc_ptx_gives_and_the_library_holds_it(workspace)
     (module,) = kernel.modules
     assert module.pin.md5 == hashlib.md5(module.code).hexdigest() == GOOD_MD5
     (stored,) = (code for code in scan(kernel.library) if code.is_ptx)
+    assert kernel.pin.headers == {}
     assert (stored.label, ptx.token_hash(stored.read())) == ("plain", module.pin.tokens)
 
 
@@ -124,6 +125,25 @@ def test_a_toolchain_may_name_its_host_compiler_and_system_headers(workspace, ow
     flags = f"-ccbin, {workspace.root}/old/g++-9, -isystem, {workspace.root}/old".replace(", ", "\n  - ")
     with_kernels(workspace, plain=source).edit(TOOLCHAIN, "-std=c++17", flags)
     assert build(workspace)[0].pin.modules[0].md5 == GOOD_MD5
+
+
+def test_fault_14_a_header_outside_kernels_is_pinned_and_no_cache_hides_its_change(workspace, tmp_path):
+    first, second = tmp_path / "first", tmp_path / "vendor headers"
+    Workspace(tmp_path).write({"first/other.h": "", "vendor headers/scale.h": "#define SCALE 2\n"})
+    # Only the compile for the second GPU reads it.
+    source = "#if __CUDA_ARCH__ >= 900\n#include <scale.h>\n#else\n#define SCALE 2\n#endif\n"
+    settings = f"architectures: [sm_80, sm_90]\nflags: [-isystem, {first}, -isystem, {second}]"
+    (pinned,) = pin(with_kernels(workspace, plain=(source + PLAIN.replace("2*", "SCALE*"), settings)))
+    assert list(pinned.pin.headers) == [f"{second}/scale.h"]
+    assert build(workspace)[0].cached
+    workspace.run("build-kernels", "--out=old")
+    (second / "scale.h").write_text("#define SCALE 3\n")
+    assert f"{second}/scale.h changed" in workspace.run("build-kernels", status=3).stderr
+    refused = workspace.run("ptx", "--target=old/libplain.so", "--verify", "--json", status=4)
+    assert verdicts(refused) == {("plain", "sm_80"): "OK", ("plain", "sm_90"): "MISMATCH"}
+    (first / "scale.h").write_text("#define SCALE 2\n")
+    (shadowed,) = build(workspace)
+    assert (list(shadowed.pin.headers), shadowed.pin.modules) == ([f"{first}/scale.h"], pinned.pin.modules)
 
 
 def test_the_cache_follows_headers_and_survives_damage(workspace, own_cache, monkeypatch):
@@ -184,4 +204,4 @@ def test_a_compile_error_names_the_file_and_leaves_nothing(workspace, own_cache)
     with pytest.raises(BadInput, match=r"(?s)does not compile.*plain/plain\.cu\(5\): error") as raised:
         build(workspace)
     assert str(storage.cache_dir()) not in str(raised.value)
-    assert not builder.cache_path(plans_of(workspace)[0].pin(None), "").exists()
+    assert not builder.cache_path(plans_of(workspace)[0].pin(None), []).exists()

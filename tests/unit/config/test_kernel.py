@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from imagegate.binary.cuda.ptx_scan import scan
@@ -5,6 +7,7 @@ from imagegate.config.repository import Repository
 from imagegate.config.variant import VariantConfig
 from imagegate.errors import BadInput
 from imagegate.kernels import gpus
+from imagegate.kernels.headers import outside_headers
 from imagegate.kernels.pins import differences
 from imagegate.kernels.plan import definition_hash, load_plans
 from tests.support.fatbins import GOOD, entry, fatbin_of
@@ -112,6 +115,19 @@ def test_a_wrong_kernel_file_is_explained(repository, file, old, new, message):
     with pytest.raises(BadInput) as raised:
         plans_of(repository)
     assert message in str(raised.value)
+
+
+def test_the_default_toolchain_is_built_in_and_pins_as_the_shipped_file_does(repository):
+    with_file = inputs(repository)
+    shutil.rmtree(repository.root / "kernels/toolchains")
+    assert inputs(repository) == with_file
+
+
+def test_a_dependency_list_is_read_as_make_reads_it():
+    rule = b"out/a.o : demo/a.cu \\\n /opt/my\\ headers/b.h /opt/\\#c$$.h \\\n\t/usr/include/d.h\n"
+    assert outside_headers("demo/a.cu", rule) == {"/opt/my headers/b.h", "/opt/#c$.h", "/usr/include/d.h"}
+    with pytest.raises(BadInput, match="outside kernels/"):
+        outside_headers("demo/a.cu", b"a.o: demo/../../b.h")
 
 
 def test_a_builder_image_needs_a_digest(repository):

@@ -30,3 +30,5 @@ class Compiler:
     flags: tuple[str, ...] = ()
     # Where nvcc on the host keeps libcudart_static.a.
     runtime: Path | None = None
+    # The folders that a compiler on the host searches with no flag. None for one in a container.
+    own_headers: tuple[str, ...] | None = None

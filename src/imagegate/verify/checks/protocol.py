@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from msgspec import structs
 
@@ -23,8 +23,11 @@ class Check(ABC, Generic[S]):
 
     stage: S
     variant: Variant
-    # Whether an earlier pass on the same image, device and mounted files stands for a new run.
-    reusable: ClassVar[bool] = True
+
+    @property
+    def reusable(self) -> bool:
+        """Returns whether an earlier pass on the same image, device and mounted files stands for a new run."""
+        return True
 
     @abstractmethod
     def run(self, subject: Subject) -> Finding:

@@ -4,11 +4,13 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
 from imagegate.binary.cuda.ptx_scan import DeviceCode, damage_reported, opened, scan
+from imagegate.config.kernel_pins import KernelPin
 from imagegate.errors import BadInput, Drift
 from imagegate.hashing import sha256
 from imagegate.host import storage
 from imagegate.kernels import gate, gpus
 from imagegate.kernels.expectations import Expectations, expect, reasons
+from imagegate.kernels.headers import named_files
 from imagegate.kernels.pins import stale
 from imagegate.kernels.plan import KernelPlan, definition_hash, load_plans
 from imagegate.verify.checks.protocol import Check
@@ -24,6 +26,13 @@ _SHOWN = 5
 
 class PtxCheck(Check[PtxStage]):
     """Compares the image's kernels with what their source compiles to."""
+
+    @property
+    def reusable(self) -> bool:
+        """Returns False if the compiler reads files of this host, which no definition can hold."""
+        variant = self.variant
+        plans = load_plans(variant.repository, variant.config, variant.pins.base.stand_in)
+        return not any(pin.headers for pin in variant.pins.kernels) and not any(map(named_files, plans))
 
     def definition(self) -> Mapping[str, object]:
         """Returns the hash of the kernels' sources, flags and rules."""
@@ -42,6 +51,7 @@ class PtxCheck(Check[PtxStage]):
             return Finding(result="failed", summary=str(error), conclusive=False)
         problems = [str(stale(expected.stale, variant.name))] if expected.stale else []
         places = executor.locate(subject.image, [*(plan.library_path for plan in plans), *stage.libraries])
+        pins = {pin.name: pin for pin in variant.pins.kernels}
         log: list[str] = []
         with executor.files(subject.image) as files:
             for plan in plans:
@@ -51,7 +61,7 @@ class PtxCheck(Check[PtxStage]):
                     problems += _kernel_problems(stage, library, plan, expected, log)
             for path in stage.libraries:
                 problems += _library_problems(stage, files, path, places[path])
-        binding = _binding_failure(stage, subject, plans)
+        binding = _binding_failure(stage, subject, plans, pins)
         if binding and not problems:
             return binding
         if problems:
@@ -60,12 +70,14 @@ class PtxCheck(Check[PtxStage]):
         return Finding(result="passed", summary=_summary(stage, plans, expected), log="\n".join(log))
 
 
-def _binding_failure(stage: PtxStage, subject: Subject, plans: Sequence[KernelPlan]) -> Finding | None:
+def _binding_failure(
+    stage: PtxStage, subject: Subject, plans: Sequence[KernelPlan], pins: Mapping[str, KernelPin]
+) -> Finding | None:
     """The binding picks the library and, without one, compiles the source that shipped. So both count."""
     files = [
         {"path": path, "sha256": sha256(data), "before": None, "locations": ()}
         for plan in plans
-        for path, data in plan.shipped_text().items()
+        for path, data in plan.shipped_text(pins[plan.name].headers).items()
     ]
     # The entry point and the set of packages are for the `files` stage to judge.
     probe = Probe(_FILES_PROBE, {"files": files, "needs": (), "entry_point": (), "base_packages": None})
