@@ -49,7 +49,7 @@ def without_engine(cxx11_abi=None, base_key="base"):
     def refuse(*_):
         raise AssertionError("this needs no engine")
 
-    return KernelTarget(base_key, False, cxx11_abi or refuse, refuse)
+    return KernelTarget(base_key, False, cxx11_abi or refuse, refuse, refuse)
 
 
 def build(workspace):

@@ -9,7 +9,7 @@ from msgspec import Meta
 from imagegate.config.schema import Format, Name, Settings, doc, shaped
 from imagegate.errors import suggest
 
-Family = Literal["nvcc", "clang"]
+Family = Literal["nvcc", "clang", "gcc"]
 Architecture = Annotated[
     str, shaped(r"^((sm|compute)_[0-9]{2,3}[af]?|(?!sm|compute)[a-z]+[0-9]\w*)$", "a name such as sm_90")
 ]
@@ -22,6 +22,8 @@ Driver = Annotated[
 Token = Annotated[str, shaped(r"\S", "a piece of PTX, such as ld.global.nc.v4.f32")]
 Package = Annotated[str, shaped(r"^[A-Za-z_]\w*(\.[A-Za-z_]\w*)*$", "a Python package's dotted name")]
 Source = Annotated[str, shaped(r"[\w-]\.(cu|cpp|cc)$", "a file whose name ends in .cu, .cpp or .cc")]
+
+DEFAULT_TOOLCHAIN = "nvcc-13.0"
 
 
 class TokenRule(Settings, frozen=True, kw_only=True):
@@ -48,18 +50,28 @@ class Kernel(Settings, frozen=True, kw_only=True):
     format: Format = 1
     description: Annotated[str, doc("One line.")] = ""
     package: Annotated[Package | None, doc("The package that holds it. Default: the folder's name.")] = None
+    binding: Annotated[
+        Literal["torch"] | None,
+        doc("With `torch`, it is an extension module for the image's own torch and Python."),
+    ] = None
+    extension: Annotated[
+        str,
+        shaped(r"^[A-Za-z_]\w*$", "a module's name, with no dots"),
+        doc("What the package's own `__init__.py`, if it has one, imports that extension as."),
+    ] = "_C"
     sources: Annotated[
         tuple[Source, ...], Meta(min_length=1), doc("Each `.cu` is one module, named by its stem.")
     ]
     include: Annotated[tuple[str, ...], doc("Folders searched for headers.")] = ()
     headers: Annotated[tuple[str, ...], doc("Files that no literal `#include` names, but a macro does.")] = ()
     python: Annotated[tuple[str, ...], doc("Files copied into the package, by their base names.")] = ()
-    toolchain: Annotated[Name, doc("A file of `kernels/toolchains/`. The default is built in.")] = "nvcc-13.0"
+    toolchain: Annotated[Name, doc("A file of `kernels/toolchains/`. The default is built in.")] = (
+        DEFAULT_TOOLCHAIN
+    )
     architectures: Annotated[
         tuple[Architecture, ...],
-        Meta(min_length=1),
-        doc("`sm_NN` gives machine code and PTX, and `compute_NN` PTX alone."),
-    ]
+        doc("Needed for `.cu` sources. `sm_NN` gives machine code and PTX, and `compute_NN` PTX alone."),
+    ] = ()
     flags: Annotated[tuple[str, ...], doc("Flags for every compiler.")] = ()
     flags_for: Annotated[dict[Family, tuple[str, ...]], doc("More flags, by the compiler's family.")] = {}
     tokens: Annotated[
@@ -67,10 +79,17 @@ class Kernel(Settings, frozen=True, kw_only=True):
     ] = {}
 
     def __post_init__(self) -> None:
-        if not self.modules:
-            raise ValueError("no source is a .cu file\nList at least one under `sources`.")
+        if not self.modules and not self.binding:
+            raise ValueError("no source is a .cu file\nList one under `sources`, or set `binding: torch`.")
+        if self.modules and not self.architectures:
+            raise ValueError(
+                "a .cu source needs `architectures`\nList the GPUs to compile for, such as sm_90."
+            )
         names = {
-            "source": [PurePosixPath(source).stem.upper().replace("-", "_") for source in self.sources],
+            "source": [
+                *(module.upper().replace("-", "_") for module in self.modules),
+                *(source for source in self.sources if not source.endswith(".cu")),
+            ],
             "Python file": [PurePosixPath(path).name for path in self.python],
             "architecture": [arch.replace("compute_", "sm_") for arch in self.architectures],
         }

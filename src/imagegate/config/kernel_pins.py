@@ -25,8 +25,16 @@ class KernelPin(Settings, frozen=True, kw_only=True):
     compiler: str
     flags: str
     cxx11_abi: bool | None = None
+    # With `binding: torch`, the version of the image's torch and the ABI of its Python.
+    torch: str | None = None
     sources: dict[str, str]
     python: dict[str, str] = {}
     # By absolute path, what a compiler on the host read that is neither in kernels/ nor its own.
     headers: dict[str, str] = {}
     modules: tuple[ModulePin, ...]
+
+    @property
+    def extension_module(self) -> str | None:
+        """Returns the dotted name that imports a torch extension's library, or None for a plain kernel."""
+        path = self.library.removesuffix(".so").removesuffix("/__init__")
+        return path.replace("/", ".") if self.torch else None

@@ -1,8 +1,8 @@
 """What every stage can say, and how the settings of each kind of check are found."""
 
 import importlib
-from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from msgspec import Meta
 
@@ -15,6 +15,7 @@ C_SYMBOLS = "[!_]*"
 # These must match the host's kernel module. The last is what auditwheel calls a copy that it bundles.
 DRIVERS = ("libcuda.so*", "libnvidia-ml.so*", "libcuda-*.so*")
 
+S = TypeVar("S", bound="BaseStage")
 Memory = Annotated[str, shaped(r"^[0-9]+[kKmMgG]?$", "a size such as 512m or 16g")]
 
 
@@ -81,6 +82,10 @@ class BaseStage(Settings, frozen=True, kw_only=True, tag_field="check"):
     def driver_patterns(self) -> tuple[str, ...]:
         """Returns shell patterns for the libraries that must come from the host's driver."""
         return DRIVERS
+
+    def with_modules(self: S, names: Iterable[str]) -> S:
+        """Returns the stage as it runs on an image that has these extension modules, which some kinds judge unasked."""
+        return self
 
     def judges_library(self, path: str, real_paths: Sequence[str]) -> bool:
         """Returns whether the stage fails if the library with this import path, at these places, cannot load."""

@@ -21,7 +21,7 @@ class CompilerWheel(Settings, frozen=True, kw_only=True):
 
 
 class Toolchain(Settings, frozen=True, kw_only=True):
-    """A compiler of GPU code, and where it runs."""
+    """A compiler of kernels, and where it runs."""
 
     format: Format = 1
     description: Annotated[str, doc("One line.")] = ""

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import PurePosixPath
 
 from imagegate.binary.cuda.ptx_header import write_header
 from imagegate.kernels.build import BuiltKernel
@@ -15,7 +14,7 @@ def artifacts(kernels: Sequence[BuiltKernel], header_prefix: str) -> dict[str, b
     files: dict[str, bytes] = {}
     strings: dict[str, bytes] = {}
     for kernel in kernels:
-        files[PurePosixPath(kernel.pin.library).name] = kernel.library
+        files[kernel.library_name] = kernel.library
         files |= {f"site-packages/{path}": data for path, data in kernel.files.items()}
         for module in kernel.modules:
             pin = module.pin

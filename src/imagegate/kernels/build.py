@@ -22,6 +22,7 @@ from imagegate.kernels.compile import Compiled, Module, compile_kernel
 from imagegate.kernels.compilers.compiler import Compiler
 from imagegate.kernels.compilers.host import host_compiler
 from imagegate.kernels.plan import KernelPlan, load_plans
+from imagegate.kernels.torch.installation import Torch
 
 # Raise this when the same inputs start to give another library.
 _VERSION = 2
@@ -29,7 +30,7 @@ _VERSION = 2
 
 @dataclass(frozen=True)
 class KernelTarget:
-    """The image that kernels are built for. Nothing is called while the cache has the answer."""
+    """The image that kernels are built for. A plain kernel that is in the cache calls nothing."""
 
     # A hash of the base's pin.
     base_key: str
@@ -38,6 +39,8 @@ class KernelTarget:
     cxx11_abi: Callable[[], bool | None]
     # For a toolchain that does not run on the host.
     container_compiler: Callable[[str, Toolchain], Compiler]
+    # Of the image after its template's steps and `requirements`. Every build of a torch extension calls it.
+    torch: Callable[[], Torch]
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,11 @@ class BuiltKernel:
         """Returns the bytes of its shared library."""
         return self.files[self.pin.library]
 
+    @property
+    def library_name(self) -> str:
+        """Returns the name that `build-kernels` gives its shared library, which is also its soname."""
+        return f"lib{self.name}.so"
+
 
 def build_kernels(
     repository: Repository, config: VariantConfig, target: KernelTarget
@@ -71,6 +79,7 @@ def build_plans(
     """Returns a kernel for each plan, in order. Those that the cache lacks are compiled side by side."""
     compilers: dict[str, Compiler] = {}
     finding = threading.Lock()
+    image_torch = target.torch() if any(plan.kernel.binding for plan in plans) else None
 
     def compiler_for(plan: KernelPlan) -> Compiler:
         with finding:
@@ -79,22 +88,24 @@ def build_plans(
                 compilers[name] = find(name, plan.toolchain)
             return compilers[name]
 
-    def compile_once(plan: KernelPlan, path: Path) -> Compiled:
+    def compile_once(plan: KernelPlan, inputs: KernelPin, torch: Torch | None, path: Path) -> Compiled:
         with storage.lock(path, f"compiling {plan.name}"):
             if not (compiled := _still_fresh(path)):
                 compiler = compiler_for(plan)
-                with console.step(f"Compiling {plan.name} for {', '.join(plan.architectures)}"):
-                    compiled = compile_kernel(plan, compiler, cxx11_abi, workers)
+                with console.step(f"Compiling {plan.name} for {', '.join(plan.architectures) or 'the CPU'}"):
+                    compiled = compile_kernel(plan, inputs, compiler, torch, workers)
                 storage.write_checked(path, compiled)
             return compiled
 
     def build(plan: KernelPlan) -> BuiltKernel:
         surroundings = target.base_key if plan.toolchain.runs_in == "base" else headers.named_files(plan)
-        path = cache_path(plan.pin(cxx11_abi), surroundings)
+        torch = image_torch if plan.kernel.binding else None
+        inputs = plan.pin(cxx11_abi, torch=torch.label if torch else None)
+        path = cache_path(inputs, (surroundings, inputs.library, torch) if torch else surroundings)
         cached = _still_fresh(path)
-        compiled = cached or compile_once(plan, path)
-        pin = plan.pin(cxx11_abi, tuple(module.pin for module in compiled.modules))
-        pin = msgspec.structs.replace(pin, headers=compiled.headers)
+        compiled = cached or compile_once(plan, inputs, torch, path)
+        modules = tuple(module.pin for module in compiled.modules)
+        pin = msgspec.structs.replace(inputs, headers=compiled.headers, modules=modules)
         files = {plan.library_path: compiled.library, **plan.shipped_text(pin.headers)}
         return BuiltKernel(plan.name, pin, files, compiled.modules, cached is not None)
 

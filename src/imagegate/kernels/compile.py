@@ -1,19 +1,21 @@
 """From one kernel's sources to its library and its modules."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from pathlib import PurePosixPath
 
 import msgspec
 
 from imagegate.binary.cuda import fatbin, ptx
-from imagegate.config.kernel_pins import ModulePin
+from imagegate.config.kernel_pins import KernelPin, ModulePin
 from imagegate.errors import BadInput, Unavailable
 from imagegate.hashing import md5, sha256
 from imagegate.kernels import headers
 from imagegate.kernels.compilers import portable
 from imagegate.kernels.compilers.compiler import OUT, Compiler, ToolResult
 from imagegate.kernels.plan import KernelPlan
+from imagegate.kernels.torch import extension
+from imagegate.kernels.torch.installation import Torch
 
 _SHOWN_LINES = 30
 _DEPENDENCIES = "dependencies.d"
@@ -38,37 +40,61 @@ class Compiled(msgspec.Struct, frozen=True):
 
 
 def compile_kernel(
-    plan: KernelPlan, compiler: Compiler, cxx11_abi: bool | None, workers: Executor
+    plan: KernelPlan, inputs: KernelPin, compiler: Compiler, torch: Torch | None, workers: Executor
 ) -> Compiled:
-    """Compiles and links a kernel. Raises BadInput if its source is at fault, and else Unavailable."""
+    """Compiles and links a kernel, against `torch` if it has that binding.
 
-    def compile_one(source: str) -> Mapping[str, bytes]:
-        result = compiler.run(_compile_argv(plan, compiler, source, cxx11_abi), plan.sources.files)
-        return _outputs(result, f"kernels/{source} does not compile", plan)
+    Raises BadInput if its source is at fault, and else Unavailable.
+    """
+    if torch:
+        extension.check_toolchain(plan, torch)
+    files = {**plan.sources.files, **dict(torch.header_files() if torch else ())}
+
+    def compile_one(source: str, flags: Sequence[str], files: Mapping[str, bytes]) -> Mapping[str, bytes]:
+        argv = _compile_argv(plan, compiler, source, torch.cxx11_abi if torch else inputs.cxx11_abi, torch)
+        result = compiler.run([*argv, *flags, source, "-o", f"{OUT}/{_object(source)}"], files)
+        advice = extension.advice(torch, result.log) if torch else None
+        return _outputs(result, f"kernels/{source} does not compile", plan, advice)
 
     objects: dict[str, bytes] = {}
     modules: list[Module] = []
     outside: set[str] = set()
-    sources = plan.sources.compiled
-    for source, outputs in zip(sources, workers.map(compile_one, sources), strict=True):
-        name = PurePosixPath(source).stem
-        objects[f"{name}.o"] = outputs[f"{name}.o"]
+    sources, flags = plan.sources.compiled, [*plan.flags, *([extension.renaming_flag(plan)] if torch else [])]
+    for source, outputs in zip(
+        sources, workers.map(lambda s: compile_one(s, flags, files), sources), strict=True
+    ):
+        # Numbered, since ops.cpp and ops.cu often stand side by side.
+        objects[f"{len(objects)}-{_object(source)}"] = outputs[_object(source)]
         if source.endswith(".cu"):
-            modules += _modules(plan, name, outputs)
+            modules += _modules(plan, PurePosixPath(source).stem, outputs)
         if compiler.own_headers is not None:
             outside |= headers.outside_headers(source, outputs[_DEPENDENCIES])
+    if torch:
+        flags = extension.entry_flags(plan, inputs, objects.values())
+        entry = compile_one(extension.ENTRY, flags, extension.entry_files(files))
+        objects["entry.o"] = entry[_object(extension.ENTRY)]
     read = headers.hashes(outside)
     pinned = headers.not_the_compilers(read, compiler.own_headers or ())
-    return Compiled(_link(plan, compiler, objects), tuple(modules), read, pinned)
+    return Compiled(_link(plan, compiler, objects, torch), tuple(modules), read, pinned)
 
 
-def _compile_argv(plan: KernelPlan, compiler: Compiler, source: str, cxx11_abi: bool | None) -> list[str]:
+def _object(source: str) -> str:
+    return f"{PurePosixPath(source).stem}.o"
+
+
+def _compile_argv(
+    plan: KernelPlan, compiler: Compiler, source: str, cxx11_abi: bool | None, torch: Torch | None
+) -> list[str]:
     name = PurePosixPath(source).stem
     argv = [compiler.program, *compiler.flags, "-c"]
-    argv += [flag.replace("{source}", source).replace("{module}", name) for flag in plan.toolchain.flags]
+    # torch's headers choose the C++ standard.
+    own = (flag for flag in plan.toolchain.flags if not (torch and flag.startswith("-std=")))
+    argv += [flag.replace("{source}", source).replace("{module}", name) for flag in own]
     if plan.toolchain.family == "nvcc":
-        # The PTX that is kept is the very one that goes into the object, so one compile gives both.
-        argv += ["-Xcompiler=-fPIC", "--keep", f"--keep-dir={OUT}", *map(_gencode, plan.architectures)]
+        # The PTX that is kept is the very one that goes into the object, so one compile gives both. With torch's
+        # headers, the other files that it keeps would run to hundreds of megabytes.
+        keep = [] if torch else ["--keep", f"--keep-dir={OUT}"]
+        argv += ["-Xcompiler=-fPIC", *keep, *map(_gencode, plan.architectures)]
     else:
         argv.append("-fPIC")
         if source.endswith(".cu"):
@@ -77,7 +103,7 @@ def _compile_argv(plan: KernelPlan, compiler: Compiler, source: str, cxx11_abi: 
         argv += ["-MD", "-MF", f"{OUT}/{_DEPENDENCIES}"]
     if cxx11_abi is not None:
         argv.append(f"-D_GLIBCXX_USE_CXX11_ABI={int(cxx11_abi)}")
-    return [*argv, *plan.flags, source, "-o", f"{OUT}/{name}.o"]
+    return [*argv, *(extension.compile_flags(plan, torch) if torch else [])]
 
 
 def _gencode(architecture: str) -> str:
@@ -117,30 +143,43 @@ def _modules(plan: KernelPlan, name: str, outputs: Mapping[str, bytes]) -> list[
     return sorted(modules, key=lambda module: (len(module.pin.arch.rstrip("af")), module.pin.arch))
 
 
-def _link(plan: KernelPlan, compiler: Compiler, objects: Mapping[str, bytes]) -> bytes:
-    toolchain = plan.toolchain
-    newest = {str(family): version for family, version in toolchain.newest_symbols.items()}
+def _link(plan: KernelPlan, compiler: Compiler, objects: Mapping[str, bytes], torch: Torch | None) -> bytes:
+    toolchain, problem = plan.toolchain, f"the kernel {plan.name} does not link"
+    # A torch extension is for one image, whose own libraries set the limits.
+    newest = torch.newest_symbols if torch else {str(k): v for k, v in toolchain.newest_symbols.items()}
+    # nvcc's device link would add a fatbin of its own, for its default architecture.
+    shared = [compiler.program, "-shared", *(["--no-device-link"] if toolchain.family == "nvcc" else [])]
     # By its soname, `ptx --verify` knows a kernel's library under any file name.
     flags = ["-Xlinker", f"-soname={plan.library_name}", *toolchain.link_flags]
-    if newest:
-        result = portable.link(compiler, objects, flags, newest.get("GLIBC"))
+    stubs = {}
+    if torch:
+        flags += extension.link_flags(torch)
+        # The linker needs no more of torch's libraries, which run to gigabytes, than files with their sonames.
+        for soname in torch.libraries:
+            argv = [*shared, "empty.cpp", "-o", f"{OUT}/{soname}", "-Xlinker", f"-soname={soname}"]
+            argv += ["--cudart=none"] if toolchain.family == "nvcc" else []
+            stubs[soname] = _outputs(compiler.run(argv, {"empty.cpp": b""}), problem, plan)[soname]
+    if toolchain.newest_symbols:
+        result = portable.link(compiler, objects, flags, newest.get("GLIBC"), stubs)
     else:
-        # nvcc's device link would add a fatbin of its own, for its default architecture.
-        own = ["--no-device-link"] if toolchain.family == "nvcc" else []
-        argv = [compiler.program, "-shared", *own, *objects, "-o", f"{OUT}/library.so", *flags]
-        result = compiler.run(argv, objects)
-    library = _outputs(result, f"the kernel {plan.name} does not link", plan)["library.so"]
+        result = compiler.run([*shared, *objects, "-o", f"{OUT}/library.so", *flags], {**objects, **stubs})
+    library = _outputs(result, problem, plan)["library.so"]
     if needed := sorted(set(portable.too_new(library, newest))):
+        image = "the image" if torch else "an older image"
         raise BadInput(
-            f"{plan.library_name} would not load in an older image: it needs {', '.join(needed)}",
+            f"{plan.library_name} would not load in {image}: it needs {', '.join(needed)}",
             details=[f"allowed: {', '.join(f'{family}_{version}' for family, version in newest.items())}"],
-            remedy="Keep the kernel's host code to plain C calls, compile in a builder image (`runs_in`), "
+            remedy="Name a `toolchain` whose `runs_in` is the base, or a builder image of the same distribution."
+            if torch
+            else "Keep the kernel's host code to plain C calls, compile in a builder image (`runs_in`), "
             f"or raise `newest_symbols` in kernels/toolchains/{plan.toolchain_name}.yaml.",
         )
     return library
 
 
-def _outputs(result: ToolResult, problem: str, plan: KernelPlan) -> Mapping[str, bytes]:
+def _outputs(
+    result: ToolResult, problem: str, plan: KernelPlan, advice: str | None = None
+) -> Mapping[str, bytes]:
     lines = result.log.strip().splitlines()
     was_killed = result.status < 0 or (result.status > 128 + 8 and result.status != 255)
     if was_killed or "No space left" in result.log:
@@ -154,6 +193,6 @@ def _outputs(result: ToolResult, problem: str, plan: KernelPlan) -> Mapping[str,
             f"{problem} with {plan.toolchain_name}",
             # A compiler's first error is the one that counts.
             details=lines[:_SHOWN_LINES],
-            remedy="Correct the source or its flags. The paths above start at kernels/.",
+            remedy=advice or "Correct the source or its flags. The paths above start at kernels/.",
         )
     return result.outputs

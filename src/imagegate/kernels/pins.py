@@ -52,6 +52,8 @@ def _changes(now: KernelPin, then: KernelPin) -> Iterator[str]:
         yield f"its library is {now.library}, pinned {then.library}"
     if now.cxx11_abi != then.cxx11_abi:
         yield f"the image's torch has cxx11_abi {now.cxx11_abi}, pinned {then.cxx11_abi}"
+    if now.torch and now.torch != then.torch:
+        yield f"it is built for torch {now.torch}, pinned {then.torch}"
     if now.modules:
         built, pinned = ({(m.name, m.arch): m for m in pin.modules} for pin in (now, then))
         for key in {**built, **pinned}:

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
-from imagegate.config.kernel import Kernel
+from imagegate.config.kernel import DEFAULT_TOOLCHAIN, Kernel
 from imagegate.config.kernel_pins import KernelPin, ModulePin
 from imagegate.config.reading import yaml_file
 from imagegate.config.recipe import Recipe
@@ -20,6 +20,9 @@ from imagegate.hashing import fingerprint, sha256
 from imagegate.kernels.sources import Sources, gather
 
 _BUILT_IN = Path(__file__).with_name("toolchains")
+# For an extension with no .cu file: the g++ that suits the image. No file of toolchains can have this name.
+IMAGE_CXX = "g++"
+_IMAGE_CXX_TOOLCHAIN = Toolchain(family="gcc", compiler="g++", version="Free Software", runs_in="base")
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,24 @@ class KernelPlan:
     @property
     def library_path(self) -> str:
         """Returns the path of its shared library, below site-packages."""
-        return f"{self.package_path}/{self.library_name}"
+        if not self.kernel.binding:
+            return f"{self.package_path}/{self.library_name}"
+        # Python takes an extension module for a package's `__init__`, so `import NAME` needs no Python file.
+        return f"{self.package_path}/{self.extension if self._has_init else '__init__'}.so"
+
+    @property
+    def extension(self) -> str:
+        """Returns the last part of a torch extension's module name, which is its TORCH_EXTENSION_NAME."""
+        return self.kernel.extension if self._has_init else PurePosixPath(self.package_path).name
+
+    @property
+    def _has_init(self) -> bool:
+        return any(PurePosixPath(path).name == "__init__.py" for path in self.sources.python)
 
     @property
     def architectures(self) -> tuple[str, ...]:
         """Returns the architectures to compile for: the toolchain's, or else the kernel's own."""
-        return self.toolchain.architectures or self.kernel.architectures
+        return (self.toolchain.architectures or self.kernel.architectures) if self.kernel.modules else ()
 
     @property
     def flags(self) -> tuple[str, ...]:
@@ -79,7 +94,9 @@ class KernelPlan:
             files["src/headers.sha256"] = os.fsencode("".join(listed))
         return {f"{self.package_path}/{path}": data for path, data in files.items()}
 
-    def pin(self, cxx11_abi: bool | None, modules: tuple[ModulePin, ...] = ()) -> KernelPin:
+    def pin(
+        self, cxx11_abi: bool | None, modules: tuple[ModulePin, ...] = (), torch: str | None = None
+    ) -> KernelPin:
         """Returns the kernel's pin. With no modules, it describes the inputs alone."""
         kernel, meaning = self.kernel, msgspec.structs.replace(self.toolchain, description="", stand_in=None)
         return KernelPin(
@@ -89,6 +106,7 @@ class KernelPlan:
             compiler=fingerprint(meaning, self.recipe_hash),
             flags=fingerprint(self.sources.compiled, self.architectures, self.flags, kernel.flags_for),
             cxx11_abi=cxx11_abi,
+            torch=torch,
             sources={path: sha256(data) for path, data in self.sources.files.items()},
             python={path: sha256(data) for path, data in self.sources.python.items()},
             modules=modules,
@@ -100,16 +118,28 @@ def load_plans(repository: Repository, config: VariantConfig, stand_in: bool) ->
     plans = []
     for name in config.kernels:
         kernel = yaml_file.load(repository.definition("kernels", name, "kernel.yaml"), Kernel)
-        toolchain_name = config.toolchain or kernel.toolchain
-        toolchain = load_toolchain(repository, toolchain_name)
+        toolchain_name, toolchain = _toolchain_for(repository, config, kernel)
         if stand_in and toolchain.stand_in:
             toolchain_name, toolchain = toolchain.stand_in, load_toolchain(repository, toolchain.stand_in)
         where = toolchain.runs_in
         recipe_hash = _recipe_hash(repository, where.recipe) if isinstance(where, RecipeBase) else ""
         sources = gather(repository, name, kernel)
         plans.append(KernelPlan(name, kernel, sources, toolchain_name, toolchain, recipe_hash))
+        if kernel.binding and not (kernel.package or name.isidentifier()):
+            raise BadInput(
+                f"kernels/{name}/kernel.yaml: Python cannot import an extension named {name}",
+                remedy="Set `package` to a name of letters, digits and '_'.",
+            )
     _refuse_shared_names(plans)
     return tuple(plans)
+
+
+def _toolchain_for(repository: Repository, config: VariantConfig, kernel: Kernel) -> tuple[str, Toolchain]:
+    """The variant's toolchain and the default one are for GPU code."""
+    if not kernel.modules and kernel.toolchain == DEFAULT_TOOLCHAIN:
+        return IMAGE_CXX, _IMAGE_CXX_TOOLCHAIN
+    name = (config.toolchain if kernel.modules else None) or kernel.toolchain
+    return name, load_toolchain(repository, name)
 
 
 def load_toolchain(repository: Repository, name: str) -> Toolchain:

@@ -1,4 +1,5 @@
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,6 +11,7 @@ from imagegate.kernels import gpus
 from imagegate.kernels.headers import outside_headers
 from imagegate.kernels.pins import differences
 from imagegate.kernels.plan import definition_hash, load_plans
+from imagegate.kernels.torch import extension
 from tests.support.fatbins import GOOD, entry, fatbin_of
 from tests.support.ptx import TOOLCHAIN, plans_of, with_kernels
 from tests.support.workspace import PROJECT
@@ -100,6 +102,7 @@ def test_a_builders_recipe_is_part_of_the_pin(repository):
         ("kernel.yaml", "demo.cu", "demo.cu, sub/demo.cu", "more than one source"),
         ("kernel.yaml", "__init__.py", "../../imagegate.yaml", "outside kernels/"),
         ("kernel.yaml", "../shared", "near.cuh", "is no folder"),
+        ("kernel.yaml", "architectures: [sm_80]", "", "a .cu source needs `architectures`"),
         ("kernel.yaml", "sm_80", "80", "a name such as sm_90"),
         ("kernel.yaml", "sm_80", "sm80", "a name such as sm_90"),
         ("kernel.yaml", "-DFAST", "-I/opt/headers", "Use `include:`"),
@@ -128,6 +131,32 @@ def test_a_dependency_list_is_read_as_make_reads_it():
     assert outside_headers("demo/a.cu", rule) == {"/opt/my headers/b.h", "/opt/#c$.h", "/usr/include/d.h"}
     with pytest.raises(BadInput, match="outside kernels/"):
         outside_headers("demo/a.cu", b"a.o: demo/../../b.h")
+
+
+@pytest.mark.parametrize(
+    ("settings", "library", "module"),
+    [
+        ("", "demo/__init__.so", "demo"),
+        ("package: vllm.fast", "vllm/fast/__init__.so", "vllm.fast"),
+        ("python: [__init__.py]", "demo/_C.so", "demo._C"),
+        ("python: [__init__.py]\nextension: demo_cuda", "demo/demo_cuda.so", "demo.demo_cuda"),
+    ],
+)
+def test_an_extension_with_no_gpu_code_needs_no_cuda_toolchain(repository, settings, library, module):
+    kernel = f"binding: torch\nsources: [ops.cpp]\n{settings}"
+    repository.write({"kernels/demo/kernel.yaml": kernel, "kernels/demo/ops.cpp": ""})
+    repository.edit("images/mini/image.yaml", "kernels:", "toolchain: absent\nkernels:")
+    (plan,) = plans_of(repository)
+    pin = plan.pin(None, torch="2.13.0")
+    assert (pin.library, pin.extension_module, plan.extension) == (library, module, module.split(".")[-1])
+    assert (plan.toolchain.family, plan.architectures) == ("gcc", ())
+
+
+def test_an_extension_is_refused_a_compiler_of_another_cuda_release_than_its_torch(repository):
+    (plan,) = plans_of(repository)
+    extension.check_toolchain(plan, SimpleNamespace(version="2.11.0+cu130", cuda="13.0"))
+    with pytest.raises(BadInput, match=r"built with CUDA 12\.8, and the toolchain nvcc-13\.0 is CUDA 13"):
+        extension.check_toolchain(plan, SimpleNamespace(version="2.11.0+cu128", cuda="12.8"))
 
 
 def test_a_builder_image_needs_a_digest(repository):

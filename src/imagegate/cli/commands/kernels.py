@@ -26,12 +26,15 @@ def build_kernels(
         console.say(f"The variant {done.variant} has no kernels.")
     elif dry:
         for p in done.plans:
-            console.say(f"Would build {p.name} for {', '.join(p.architectures)} ({p.toolchain_name})")
+            console.say(
+                f"Would build {p.name} for {', '.join(p.architectures) or 'the CPU'} ({p.toolchain_name})"
+            )
         console.say(f"Would write {done.shown_as}")
     else:
         rows = [
             (k.name, m.name, m.arch, m.md5, "cached" * k.cached) for k in done.built for m in k.pin.modules
         ]
+        rows += [(k.name, "", "CPU", "", "cached" * k.cached) for k in done.built if not k.pin.modules]
         console.table(("kernel", "module", "arch", "md5", ""), rows)
         console.say(f"Wrote {done.shown_as}")
     return done

@@ -20,9 +20,13 @@ _DEFINED = re.compile(r" (\w+)(@@?)GLIBC_([\d.]+)$", re.MULTILINE)
 
 
 def link(
-    compiler: Compiler, objects: Mapping[str, bytes], flags: Sequence[str], glibc: str | None
+    compiler: Compiler,
+    objects: Mapping[str, bytes],
+    flags: Sequence[str],
+    glibc: str | None,
+    beside: Mapping[str, bytes],
 ) -> ToolResult:
-    """Links the objects into `library.so`, with the CUDA runtime inside it and hidden."""
+    """Links the objects into `library.so`, with the CUDA runtime inside it and hidden. The flags may name `beside`."""
     assert compiler.runtime
     inputs = {**objects, "libcudart_static.a": compiler.runtime.read_bytes()}
     if glibc and (renames := _renames(glibc)):
@@ -36,7 +40,8 @@ def link(
             inputs[name] = result.outputs[name]
     options = ["-shared", "-s", "-Wl,--exclude-libs=ALL,--gc-sections,-z,defs,-z,noexecstack"]
     libraries = ["-Wl,--no-as-needed", *_OLD_LIBRARIES, "-Wl,--as-needed"]
-    return compiler.run(["g++", *options, "-o", f"{OUT}/library.so", *inputs, *libraries, *flags], inputs)
+    argv = ["g++", *options, "-o", f"{OUT}/library.so", *inputs, *libraries, *flags]
+    return compiler.run(argv, {**inputs, **beside})
 
 
 def too_new(library: bytes, newest: Mapping[str, str]) -> Iterator[str]:

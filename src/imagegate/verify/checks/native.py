@@ -1,12 +1,14 @@
 """Settings that the checks of native code share."""
 
-from typing import Annotated
+from collections.abc import Iterable
+from typing import Annotated, TypeVar
 
 from msgspec import Meta, structs
 
 from imagegate.config.schema import Settings, VariableName, doc, shaped
 from imagegate.config.stages import BaseStage
 
+L = TypeVar("L", bound="LibraryStage")
 ModuleName = Annotated[str, shaped(r"^\w+(\.\w+)*$", "a module's dotted name, such as package.module")]
 Text = Annotated[str, Meta(min_length=1)]
 _Operators = Annotated[
@@ -61,6 +63,12 @@ class LibraryStage(ModuleStage, frozen=True, kw_only=True):
     """A stage that names extension modules and other shared libraries."""
 
     libraries: Annotated[tuple[Text | NativeLibrary, ...], doc("Other shared libraries.")] = ()
+
+    def with_modules(self: L, names: Iterable[str]) -> L:
+        """Returns the stage with these among its `modules`. One that it declares keeps its declaration."""
+        declared = {module.name for module in self.native_modules}
+        more = tuple(name for name in names if name not in declared)
+        return structs.replace(self, modules=(*self.modules, *more))
 
     @property
     def native_libraries(self) -> tuple[NativeLibrary, ...]:

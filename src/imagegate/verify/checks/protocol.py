@@ -69,5 +69,6 @@ class ProbeCheck(Check[S]):
 
 def check_of(stage: BaseStage, variant: Variant) -> Check[Any]:
     """Returns the stage's check. Only the code of that kind is imported."""
+    stage = stage.with_modules(name for pin in variant.pins.kernels if (name := pin.extension_module))
     check: Check[Any] = kind_class(stage.check, "check", "Check")(stage, variant)
     return check

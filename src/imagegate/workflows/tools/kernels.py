@@ -84,8 +84,7 @@ def build(variant: str, out: str, unpinned: bool, dry: bool) -> KernelFolder:
         with storage.lock(folder, "writing kernels"), storage.staged_directory(folder) as draft:
             _write(draft, files)
     kernels = [
-        KernelFiles(k.name, folder / Path(k.pin.library).name, k.pin.toolchain, k.cached, k.pin.modules)
-        for k in built
+        KernelFiles(k.name, folder / k.library_name, k.pin.toolchain, k.cached, k.pin.modules) for k in built
     ]
     return replace(planned, kernels=kernels, built=built, header=folder / HEADER if HEADER in files else None)
 
@@ -130,6 +129,7 @@ def _lazy_kernel_target(repository: Repository, name: str) -> KernelTarget:
         stand_in=bool(pins and pins.base.stand_in),
         cxx11_abi=lambda: connected().cxx11_abi(),
         container_compiler=lambda *toolchain: connected().container_compiler(*toolchain),
+        torch=lambda: connected().torch(),
     )
 
 

@@ -13,6 +13,7 @@ from imagegate.kernels.expectations import Expectations, expect, reasons
 from imagegate.kernels.headers import named_files
 from imagegate.kernels.pins import stale
 from imagegate.kernels.plan import KernelPlan, definition_hash, load_plans
+from imagegate.kernels.torch.extension import stamp
 from imagegate.verify.checks.protocol import Check
 from imagegate.verify.checks.ptx.settings import PtxStage
 from imagegate.verify.evidence import Finding
@@ -59,6 +60,11 @@ class PtxCheck(Check[PtxStage]):
                     problems.append(f"the kernel {plan.name} is ABSENT: the image has no {plan.library_path}")
                 else:
                     problems += _kernel_problems(stage, library, plan, expected, log)
+                    if plan.kernel.binding and stamp(pins[plan.name]).encode() not in library:
+                        problems.append(
+                            f"the wrong kernel shipped: {plan.library_path} was not built from the pinned "
+                            f"sources and flags for torch {pins[plan.name].torch}"
+                        )
             for path in stage.libraries:
                 problems += _library_problems(stage, files, path, places[path])
         binding = _binding_failure(stage, subject, plans, pins)
@@ -105,7 +111,7 @@ def _kernel_problems(
 
 def _named(codes: Sequence[DeviceCode], plan: KernelPlan) -> Sequence[DeviceCode]:
     """Another vendor's fatbin gives its architecture as a number that only the toolchain has a name for."""
-    if plan.toolchain.ptx or len(plan.architectures) > 1:
+    if plan.toolchain.ptx or len(plan.architectures) != 1:
         return codes
     return [dataclasses.replace(code, arch=plan.architectures[0]) for code in codes if not code.is_ptx]
 
@@ -130,10 +136,13 @@ def _summary(stage: PtxStage, plans: Sequence[KernelPlan], expected: Expectation
     count = sum(map(len, expected.modules.values()))
     declared = stage.architectures or dict.fromkeys(arch for plan in plans for arch in plan.architectures)
     parts = (
-        [f"{count} {'module equals' if count == 1 else 'modules equal'} {expected.basis}"] if plans else []
+        [f"{count} {'module equals' if count == 1 else 'modules equal'} {expected.basis}"] if count else []
     )
+    if extensions := [plan.name for plan in plans if plan.kernel.binding]:
+        parts.append(f"built from the pinned source for the image's torch: {', '.join(extensions)}")
     driver = f" from driver {stage.oldest_driver}" if stage.oldest_driver else ""
-    parts.append(f"there is code for {', '.join(declared)}{driver}")
+    if count or stage.libraries:
+        parts.append(f"there is code for {', '.join(declared)}{driver}")
     if any(plan.kernel.tokens and not plan.toolchain.ptx for plan in plans):
         parts.append("token rules need PTX, and were not applied")
     return "; ".join(parts)

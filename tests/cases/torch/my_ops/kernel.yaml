@@ -1,0 +1,2 @@
+binding: torch
+sources: [ops.cpp]
