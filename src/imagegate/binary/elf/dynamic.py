@@ -75,6 +75,7 @@ class Elf(msgspec.Struct, frozen=True, kw_only=True):
     # False for a program, even a position-independent one: dlopen refuses those.
     shared: bool
     refuses_dlopen: bool = False
+    executable_stack: bool = False
     interpreter: str | None = None
     soname: str | None = None
     needed: tuple[str, ...] = ()
@@ -125,6 +126,7 @@ def _read(file: BinaryIO) -> Elf:
         machine=layout.machine,
         shared=layout.position_independent and not flags & _DF_1_PIE,
         refuses_dlopen=bool(flags & _DF_1_NOOPEN),
+        executable_stack=layout.executable_stack,
         interpreter=layout.interpreter,
         soname=tables.text_of(_Tag.SONAME),
         needed=tuple(tables.text(value) for tag, value in layout.dynamic if tag == _Tag.NEEDED),

@@ -4,7 +4,14 @@ import posixpath
 import re
 from collections.abc import Mapping, Sequence
 
-from imagegate.binary.elf.loader import Fault, MissingVersion, NotFound, Undefined, Unloadable
+from imagegate.binary.elf.loader import (
+    ExecutableStack,
+    Fault,
+    MissingVersion,
+    NotFound,
+    Undefined,
+    Unloadable,
+)
 from imagegate.binary.elf.search import Loaded
 
 _SYMBOLS_SHOWN = 5
@@ -31,6 +38,11 @@ def explain(faults: Sequence[Fault], subject: str, readable: Mapping[str, str]) 
             lines.append(f"needs {fault.path}{through(fault.needed_by)}, which {fault.reason}")
         elif isinstance(fault, MissingVersion):
             lines.append(f"needs version {fault.version}{through(fault.needed_by)}, {_lacking(fault)}")
+        elif isinstance(fault, ExecutableStack):
+            lines.append(
+                f"asks for an executable stack{through(fault.library)}, which glibc 2.41 and later refuse to load. "
+                f"Link it with -z noexecstack, or run: patchelf --clear-execstack {fault.library.real}"
+            )
     undefined = _own_symbols(faults)
     for fault in undefined[:_SYMBOLS_SHOWN]:
         name, version = fault.symbol

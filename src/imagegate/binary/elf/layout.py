@@ -9,7 +9,8 @@ from typing import BinaryIO, NamedTuple
 LARGEST_TABLE = 512 << 20
 
 _ET_DYN = 3
-_PT_LOAD, _PT_DYNAMIC, _PT_INTERP = 1, 2, 3
+_PT_LOAD, _PT_DYNAMIC, _PT_INTERP, _PT_GNU_STACK = 1, 2, 3, 0x6474E551
+_PF_X = 1
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -51,6 +52,8 @@ _OTHER_NAMES = {
     "i686": "i386",
     "loong64": "loongarch64",
 }
+# Where glibc takes a file with no PT_GNU_STACK to need an executable stack.
+_EXECUTABLE_STACK_BY_DEFAULT = {MACHINES[name] for name in ("x86_64", "i386", "arm", "s390x")}
 
 
 class _Segment(NamedTuple):
@@ -88,6 +91,14 @@ class Layout:
         every = [_Segment(*row) for row in self._rows(fields, segments_at, segments)]
         self._loaded = [segment for segment in every if segment.kind == _PT_LOAD]
         self._require(max((segment.offset + segment.size for segment in self._loaded), default=0))
+        stacks = [
+            flags
+            for kind, flags in self._rows("II48x" if self.wide else "I20xI4x", segments_at, segments)
+            if kind == _PT_GNU_STACK
+        ]
+        self.executable_stack = (
+            bool(stacks[-1] & _PF_X) if stacks else self.machine in _EXECUTABLE_STACK_BY_DEFAULT
+        )
         self.interpreter: str | None = None
         self.dynamic: list[tuple[int, ...]] = []
         for segment in {segment.kind: segment for segment in every}.values():

@@ -17,6 +17,11 @@ from imagegate.binary.elf.search import Loaded, Search
 
 MOST_LIBRARIES = 2000
 
+# From this release on, only the start of a program can make its stack executable.
+_FIXED_STACK_SINCE = 41
+_GLIBC_VERSION = re.compile(r"GLIBC_2\.([0-9]{1,4})")
+_FORCED_STACK = "glibc.rtld.execstack=2"
+
 
 @dataclass(frozen=True)
 class NotFound:
@@ -55,7 +60,14 @@ class Undefined:
     symbol: ImportedSymbol
 
 
-Fault = NotFound | Unloadable | MissingVersion | Undefined
+@dataclass(frozen=True)
+class ExecutableStack:
+    """A library asks for an executable stack, and dlopen no longer grants one."""
+
+    library: Loaded
+
+
+Fault = NotFound | Unloadable | MissingVersion | Undefined | ExecutableStack
 
 
 @dataclass(frozen=True)
@@ -79,6 +91,8 @@ class Process:
     # Symbols of a program that is not at hand.
     assumed: Callable[[str], object] = lambda _name: False
     program: Loaded | None = None
+    # Whether dlopen fails for a library that asks for an executable stack.
+    refuses_executable_stack: bool = False
     # By real path, by soname, and by each name that it was asked for by.
     loaded: Mapping[str, Loaded] = field(default_factory=dict)
     # What each object's DT_NEEDED entries came to. None is a library that was not to be had.
@@ -92,19 +106,32 @@ class Process:
     # By real path, every library that this process, or one that came of it, has found.
     ever_loaded: dict[str, Loaded] = field(default_factory=dict, compare=False)
 
-    def start(self, program: str, preload: Sequence[str] = ()) -> Opened:
-        """Returns what running `program`, a real path, would load. Raises ElfError if it is no ELF file."""
+    def start(self, program: str, preload: Sequence[str] = (), tunables: str = "") -> Opened:
+        """Returns what running `program`, a real path, would load. Raises ElfError if it is no ELF file.
+
+        `tunables` is the value of GLIBC_TUNABLES.
+        """
         main = Loaded(program, program, self.search.tree.elf(program))
         load = _Load(replace(self, program=main))
         # The loader is in the process from the start, and libc asks for it by its soname.
         if main.elf.interpreter:
             load.find(main.elf.interpreter, main)
-        return load.finish([main, *filter(None, [load.find(name, main) for name in preload])], globally=True)
+        roots = [main, *filter(None, [load.find(name, main) for name in preload])]
+        started = load.finish(roots, globally=True)
+        refuses = _refuses_executable_stack(started.objects, tunables)
+        return replace(started, process=replace(started.process, refuses_executable_stack=refuses))
 
     def open(self, name: str, *, globally: bool = False) -> Opened:
         """Returns what dlopen(name, RTLD_NOW) would load, with RTLD_GLOBAL or RTLD_LOCAL."""
         load = _Load(self)
         return load.finish(list(filter(None, [load.find(name, self.program)])), globally)
+
+
+def _refuses_executable_stack(at_start: Sequence[Loaded], tunables: str) -> bool:
+    versions = (v for each in at_start if each.elf.soname == "libc.so.6" for v in each.elf.versions_defined)
+    release = max((int(found[1]) for found in map(_GLIBC_VERSION.fullmatch, versions) if found), default=0)
+    is_executable = _FORCED_STACK in tunables.split(":") or any(o.elf.executable_stack for o in at_start)
+    return release >= _FIXED_STACK_SINCE and not is_executable
 
 
 class _Load:
@@ -163,6 +190,8 @@ class _Load:
         late = [pattern for name in absent for pattern in self._driver_symbols(name)]
         for current in objects:
             if current not in self._before.dependencies:
+                if current.elf.executable_stack and self._before.refuses_executable_stack:
+                    self._faults.append(ExecutableStack(current))
                 self._faults += self._missing_versions(current)
                 for symbol in self._unbound(current, scope):
                     from_driver = any(fnmatchcase(symbol.name, pattern) for pattern in late)

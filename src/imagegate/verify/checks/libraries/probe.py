@@ -18,7 +18,9 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
     if command := entry_point.follow(request["entry_point"], env):
         env = command.env
     return {
-        "loader_env": {name: env.get(name, "") for name in ("LD_PRELOAD", "LD_LIBRARY_PATH")},
+        "loader_env": {
+            name: env.get(name, "") for name in ("LD_PRELOAD", "LD_LIBRARY_PATH", "GLIBC_TUNABLES")
+        },
         "drivers": drivers.resolve(request["drivers"], env),
         "python": os.path.realpath(sys.executable),
         "working_directory": os.getcwd(),

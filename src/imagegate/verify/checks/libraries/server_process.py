@@ -33,7 +33,9 @@ def start_server(
     machine = tree.elf(inventory.python).machine
     search = Search(tree, machine, env.get("LD_LIBRARY_PATH", ""), inventory.working_directory)
     preloads = _preloads(tree, env)
-    started = Process(search, stage.driver_symbols).start(inventory.python, list(preloads))
+    started = Process(search, stage.driver_symbols).start(
+        inventory.python, list(preloads), env.get("GLIBC_TUNABLES", "")
+    )
     problems, others = [], []
     for fault in started.faults:
         if isinstance(fault, NotFound) and fault.name in preloads:

@@ -31,7 +31,7 @@ class Checksums(Settings, frozen=True, kw_only=True):
 class LibrariesStage(LibraryStage, frozen=True, kw_only=True, tag="libraries"):
     """Native code would load, judged from its files. Python itself and `LD_PRELOAD` are always judged."""
 
-    version: ClassVar[int] = 2
+    version: ClassVar[int] = 3
 
     accepts: Annotated[
         tuple[Text, ...],
