@@ -115,7 +115,7 @@ class GitHub:
                 yield step["run"], self.filled(step.get("env", {}))
             elif step["uses"].startswith("./"):
                 action = yaml.safe_load((self.root / step["uses"] / "action.yml").read_text())
-                install, log_in = action["runs"]["steps"]
+                install, log_in, *_clouds = action["runs"]["steps"]
                 inputs = {
                     f"inputs.{name}": value for name, value in self.filled(step.get("with", {})).items()
                 }
@@ -148,6 +148,7 @@ def test_a_wheel_makes_a_repository_that_both_ci_systems_release(workspace, clon
         "github.event.pull_request.base.sha || github.event.before": "0" * 40,
         "matrix.variant": "app",
         "vars.REGISTRY_HOST": registry.host,
+        "github.token": "unused",
         "secrets.REGISTRY_USER": "ci",
         "secrets.REGISTRY_PASSWORD": "any",
         "secrets.IMAGEGATE_KEY": key.read_text(),
