@@ -8,6 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 Result = Literal["passed", "failed", "not-run"]
+Direction = Literal["higher", "lower"]
 
 # The end of a log is kept, since that is where a failure shows.
 LONGEST_LOG = 16_000
@@ -25,6 +26,19 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     max: float | None = None
     min: float | None = None
     unit: str = ""
+    better: Direction | None = None
+
+    @property
+    def direction(self) -> Direction | None:
+        """Which way is better: as `better` says, or else as a limit on one side alone does."""
+        if self.better or (self.min is None) == (self.max is None):
+            return self.better
+        return "lower" if self.min is None else "higher"
+
+    @property
+    def is_speed(self) -> bool:
+        """Whether it is a time or a rate, which differs between two runs of one image."""
+        return bool(_SPEED_UNIT.fullmatch(self.unit))
 
     @property
     def within_limits(self) -> bool:
@@ -44,8 +58,18 @@ def missed_speed(measurements: Iterable[Measurement]) -> bool:
     """Returns whether limits were missed, and all of them on speeds, which a busy machine can miss once."""
     missed = [measurement for measurement in measurements if not measurement.within_limits]
     return bool(missed) and all(
-        _SPEED_UNIT.fullmatch(m.unit) and not isinstance(m.value, str) for m in missed
+        m.is_speed and not isinstance(m.value, str) for m in missed
     )
+
+
+class Against(msgspec.Struct, frozen=True, kw_only=True):
+    """The release of a channel that a stage compared the image with."""
+
+    channel: str
+    # None if the channel was empty, so that the absolute checks decided.
+    digest: str | None
+    # Whether the stage failed for a difference from that release, and for nothing else.
+    differs: bool = False
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
@@ -62,6 +86,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     conclusive: bool = True
     # Whether this failure, on a control, shows what the control lacks. None: if it is conclusive.
     proof: bool | None = None
+    against: Against | None = None
 
     @property
     def is_proof(self) -> bool:
@@ -110,6 +135,7 @@ class Evidence(msgspec.Struct, frozen=True, kw_only=True):
     platform: str = ""
     # The stage's results and dismissals that the registry had when this ran, which order them without a clock.
     follows: tuple[str, ...] = ()
+    against: Against | None = None
     finished: datetime
     seconds: float
     log: str = ""
