@@ -13,13 +13,14 @@ from imagegate.host import storage
 # The conda-forge packages of each program whose package has another name, or that needs company.
 PACKAGES = {
     "cosign": ["cosign>=3"],
+    "llama-server": ["llama.cpp=*=cpu*"],
     "podman": ["podman>=5", "runc"],
     "sshd": ["openssh"],
     # The pair that Iluvatar's image has.
     "python3.10": ["python=3.10", "pytorch=2.1.0=cpu_generic*", "numpy<2"],
 }
 # What PATH offers under these names is often too old, or a version manager's shim that does not run.
-NEVER_FROM_PATH = {"cosign", "podman", "python3.10", "sshd"}
+NEVER_FROM_PATH = {"cosign", "llama-server", "podman", "python3.10", "sshd"}
 
 
 def program(name):

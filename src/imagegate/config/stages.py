@@ -33,6 +33,8 @@ class BaseStage(Settings, frozen=True, kw_only=True, tag_field="check"):
 
     # Raise this when a built-in check starts to judge differently: it voids that check's evidence alone.
     version: ClassVar[int] = 1
+    # Whether it measures speed, so that no other stage may run meanwhile.
+    runs_alone: ClassVar[bool] = False
 
     name: Annotated[Name, doc("What channels and `--stage` call it.")]
     timeout: Annotated[float, Meta(gt=0, le=86400), doc("Seconds after which the stage fails.")] = 900
@@ -72,6 +74,11 @@ class BaseStage(Settings, frozen=True, kw_only=True, tag_field="check"):
     def compares_with_base(self) -> bool:
         """Returns whether the stage also runs on the image without overlays, and needs the same outputs."""
         return False
+
+    @property
+    def runs_beside(self) -> str | None:
+        """Returns the channel whose release the check itself runs too, or `base` for the image without overlays."""
+        return None
 
     @property
     def accepted_paths(self) -> tuple[str, ...]:

@@ -43,9 +43,19 @@ def proof_controls(variant: Variant, stage: BaseStage) -> dict[str, str]:
     }
 
 
-def controls_of(variant: Variant, stage: BaseStage) -> tuple[str, ...]:
-    """Returns the keys of all the controls that the stage runs on."""
+def checked_controls(variant: Variant, stage: BaseStage) -> tuple[str, ...]:
+    """Returns the keys of the controls that the stage's whole check is repeated on."""
     return (*([UNPATCHED] if stage.compares_with_base else []), *proof_controls(variant, stage).values())
+
+
+def controls_of(variant: Variant, stage: BaseStage) -> tuple[str, ...]:
+    """Returns the keys of all the controls that the stage needs."""
+    return (*([UNPATCHED] if stage.runs_beside == UNPATCHED else []), *checked_controls(variant, stage))
+
+
+def compared_channel(stage: BaseStage) -> str | None:
+    """Returns the channel whose release the stage compares the image with, if any."""
+    return None if stage.runs_beside == UNPATCHED else stage.runs_beside
 
 
 def needed_controls(variant: Variant) -> list[str]:

@@ -14,7 +14,9 @@ Direction = Literal["higher", "lower"]
 LONGEST_LOG = 16_000
 # The unit of a speed is a time, or so much in a time, or a time for each of something.
 _TIME = r"(ns|us|µs|ms|s|sec|seconds?|min|minutes?)"
-_SPEED_UNIT = re.compile(rf"(.*(/|per ))?{_TIME}|{_TIME}(/| per ).+")
+# The unit of one time as a multiple of another.
+TIMES_AS_LONG = "times as long"
+_SPEED_UNIT = re.compile(rf"(.*(/|per ))?{_TIME}|{_TIME}(/| per ).+|{TIMES_AS_LONG}")
 
 
 class Measurement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -57,9 +59,7 @@ class Measurement(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
 def missed_speed(measurements: Iterable[Measurement]) -> bool:
     """Returns whether limits were missed, and all of them on speeds, which a busy machine can miss once."""
     missed = [measurement for measurement in measurements if not measurement.within_limits]
-    return bool(missed) and all(
-        m.is_speed and not isinstance(m.value, str) for m in missed
-    )
+    return bool(missed) and all(m.is_speed and not isinstance(m.value, str) for m in missed)
 
 
 class Against(msgspec.Struct, frozen=True, kw_only=True):

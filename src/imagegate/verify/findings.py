@@ -109,6 +109,13 @@ def abnormal_end(stage: BaseStage, finished: Finished) -> str | None:
     return None
 
 
+def early_exit(stage: BaseStage, ending: Finished, summary: str = "") -> Finding:
+    """Returns the failure of a server that ended unasked, or badly. Raises as `abnormal_end` does."""
+    killed = abnormal_end(stage, ending)
+    summary = summary or f"the entry point exited {ending.status} before it was asked to"
+    return Finding(result="failed", summary=killed or summary, conclusive=not killed)
+
+
 def with_read_only_advice(stage: BaseStage, finding: Finding) -> Finding:
     """Returns the finding, which names the refused write and the ways out if a read-only root made it fail."""
     refused = [line for line in finding.log.splitlines() if "Read-only file system" in line]

@@ -29,8 +29,10 @@ class Recorder:
     follows: Mapping[str, tuple[str, ...]]
 
     def earlier_pass(self, plan: PlannedStage) -> Evidence | None:
-        """Returns the stage's last result, if it is a pass of the same check, pins, device and mounted files."""
+        """Returns the stage's last result, if it is a pass of the same check, pins, device, mounts and release."""
         last = results.newest(self.image.id, self.variant.name, plan.stage.name)
+        if last and plan.release and not plan.release.accepts(last.against):
+            return None
         then = last and (last.result, last.definition, last.pins, last.device, last.reuse_key)
         pins = self.variant.pins.build_hash(self.variant.enabled)
         return (
@@ -69,6 +71,7 @@ class Recorder:
             device=plan.device.description if plan.device.available else "none",
             platform=f"linux/{self.image.architecture}",
             follows=self.follows.get(plan.stage.name, ()),
+            against=finding.against or (plan.release.against if plan.release else None),
             finished=datetime.now(timezone.utc),
             seconds=round(seconds, 2),
             log=finding.log[-LONGEST_LOG:],
@@ -83,9 +86,12 @@ class Recorder:
         check = (self.variant.name, plan.definition, plan.mounted, plan.device.description)
         return (
             not finding.conclusive
+            # Being slower than a channel's release is no fault of the image, however often it shows.
+            and not (finding.against and finding.against.differs)
             and missed_speed(finding.measurements)
             and any(
                 (each.variant, each.definition, each.mounted, each.device) == check
+                and not (each.against and each.against.differs)
                 and missed_speed(each.measurements)
                 for each in results.stored(self.image.id)
             )

@@ -16,7 +16,7 @@ from imagegate.verify.executors.lookup import executor_for
 from imagegate.verify.planning import PlannedStage, plan_stages
 from imagegate.verify.recording import Recorder
 from imagegate.verify.scheduling import Scheduler
-from imagegate.verify.subject import Subject
+from imagegate.verify.subject import Compared, Subject
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class ImageToVerify:
     inputs: Inputs | None = None
     # For each stage, what the registry has of it: see `Evidence.follows`.
     follows: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # What each channel holds that a stage compares with.
+    releases: Mapping[str, Compared] = field(default_factory=dict)
 
     @classmethod
     def of(cls, built: BuiltImage) -> "ImageToVerify":
@@ -86,12 +88,12 @@ def verify(
 ) -> list[StageRun]:
     """Returns the result of each named stage, or of every stage, in the variant's order.
 
-    An earlier pass of the same check, image, device and mounted files stands, unless forced or `reusable`
-    refuses it. A host stage always runs.
+    An earlier pass of the same check, image, device, mounted files and compared release stands, unless forced
+    or `reusable` refuses it. A host stage always runs.
     """
     stages, image = select_stages(variant, names), candidate.image
     recorder = Recorder(variant, image, candidate.inputs or inputs_of(variant), candidate.follows)
-    plans = list(plan_stages(variant, engine, image, stages))
+    plans = list(plan_stages(variant, engine, image, stages, candidate.releases))
     passes = () if force else filter(None, map(recorder.earlier_pass, plans))
     runs = {earlier.stage: StageRun(earlier, cached=True) for earlier in passes if reusable(earlier)}
     if pending := [plan for plan in plans if plan.stage.name not in runs]:

@@ -10,9 +10,8 @@ from dataclasses import dataclass, field
 
 from imagegate import console
 from imagegate.engine.client import Image
-from imagegate.errors import Unavailable
 from imagegate.hashing import fingerprint
-from imagegate.image.proofs import UNPATCHED, controls_of, proof_controls
+from imagegate.image.proofs import UNPATCHED, checked_controls, controls_of, proof_controls
 from imagegate.image.variant import Variant
 from imagegate.verify import results
 from imagegate.verify.checks.protocol import check_of
@@ -22,7 +21,8 @@ from imagegate.verify.evidence import Finding
 from imagegate.verify.executors.lookup import interrupt_executors
 from imagegate.verify.findings import with_read_only_advice
 from imagegate.verify.planning import PlannedStage
-from imagegate.verify.subject import Subject
+from imagegate.verify.subject import Compared, Subject
+from imagegate.verify.turns import turn
 
 _MOST_AT_ONCE = 8
 
@@ -50,8 +50,9 @@ class Scheduler:
     ) -> None:
         """Reports each stage's verdict and its seconds, in order. An error or an interruption loses no failure."""
         variant = self.variant
-        keys = {p.stage.name: controls_of(variant, p.stage) if p.device.available else () for p in plans}
-        needed = list(dict.fromkeys(key for stage_keys in keys.values() for key in stage_keys))
+        keys = {p.stage.name: checked_controls(variant, p.stage) if p.device.available else () for p in plans}
+        runnable = (plan.stage for plan in plans if plan.device.available)
+        needed = list(dict.fromkeys(key for stage in runnable for key in controls_of(variant, stage)))
         images = self.controls(needed) if needed else {}
         own: dict[str, Future[_Timed]] = {}
         controls: dict[str, dict[str, Future[Finding]]] = {}
@@ -67,10 +68,10 @@ class Scheduler:
 
         with ThreadPoolExecutor(min(_MOST_AT_ONCE, max(2, os.cpu_count() or 2))) as pool:
             try:
-                # The slowest first, so that no core idles at the end.
-                for plan in sorted(plans, key=lambda p: -results.usual_seconds(variant.name, p.stage.name)):
-                    name = plan.stage.name
-                    own[name] = pool.submit(self._check, plan, self.image, "")
+                for plan in sorted(plans, key=self._place_in_line):
+                    name, is_on_base = plan.stage.name, plan.stage.runs_beside == UNPATCHED
+                    compared = Compared("the base", lambda: images[UNPATCHED]) if is_on_base else plan.release
+                    own[name] = pool.submit(self._check, plan, self.image, "", compared)
                     controls[name] = {k: pool.submit(self._control, plan, images[k], k) for k in keys[name]}
                 for plan in plans:
                     finish(plan)
@@ -83,15 +84,19 @@ class Scheduler:
                     finish(plan)
                 raise
 
-    def _check(self, plan: PlannedStage, image: Image, control: str) -> _Timed:
+    def _place_in_line(self, plan: PlannedStage) -> tuple[bool, float]:
+        """The slowest first, so that no core idles at the end; and last of all, those that wait for the rest."""
+        return plan.stage.runs_alone, -results.usual_seconds(self.variant.name, plan.stage.name)
+
+    def _check(
+        self, plan: PlannedStage, image: Image, control: str, compared: Compared | None = None
+    ) -> _Timed:
         if not plan.device.available:
             return Finding(result="not-run", summary=plan.device.description, conclusive=False), 0.0
         stage, check = plan.stage, check_of(plan.stage, self.variant)
-        subject = Subject(plan.executor, image, image.id if control else self.name, self.controls)
+        subject = Subject(plan.executor, image, image.id if control else self.name, compared)
         title = f"Stage {stage.name} of {self.variant.name}" + (f" (control: {control})" if control else "")
-        with self._gpu_turn if stage.needs else nullcontext():
-            if self._stopping.is_set():
-                raise Unavailable("interrupted")
+        with self._gpu_turn if stage.needs else nullcontext(), turn(stage, self._stopping):
             started = time.monotonic()
             with console.step(title):
                 finding = check.run(subject)

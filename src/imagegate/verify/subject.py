@@ -1,14 +1,32 @@
 """The image under test, as a check sees it."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from imagegate.engine.client import Image
 from imagegate.image.inspect.baseline import Baseline, read_baseline
 from imagegate.image.labels import BuildLabels
+from imagegate.verify.evidence import Against
 from imagegate.verify.executors.protocol import Executor
 
 UNKNOWN_BASE = "the image does not record its base, and is not built on one that this engine has"
+
+
+@dataclass(frozen=True)
+class Compared:
+    """What a stage's `runs_beside` stands for now."""
+
+    # As a message calls it.
+    name: str
+    # Returns its image, which may take a pull. None if the channel is empty, or holds the image under test.
+    image: Callable[[], Image] | None
+    # None for the base.
+    against: Against | None = None
+
+    def accepts(self, earlier: Against | None) -> bool:
+        """Returns whether a pass that was compared with `earlier` still says how the image stands to this."""
+        holds_the_image = self.against and self.against.digest and not self.image
+        return earlier == self.against or bool(holds_the_image)
 
 
 @dataclass(frozen=True)
@@ -19,8 +37,8 @@ class Subject:
     image: Image
     # What names exactly this image to another program: a reference by digest, or else the ID.
     name: str
-    # Returns the controls with these keys, for a check that runs another image beside this one.
-    controls: Callable[[Collection[str]], Mapping[str, Image]] = lambda _: {}
+    # For a check that runs another image beside this one. A control is compared with nothing.
+    compared: Compared | None = None
 
     def baseline(self, variant: str) -> Baseline | None:
         """Returns what the image's base held: as its labels record, or else by a survey of the pinned base."""

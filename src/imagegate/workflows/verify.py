@@ -10,10 +10,12 @@ from imagegate import console
 from imagegate.attest.records import now
 from imagegate.channels.images import local as local_image
 from imagegate.channels.images.lookup import attach_evidence, find_registry_image
+from imagegate.channels.push import is_image
+from imagegate.channels.session import NothingPushed, RegistrySession
 from imagegate.config.channels import Channel
 from imagegate.engine.client import Engine, Image
 from imagegate.engine.connect import connect
-from imagegate.errors import BadInput, ImagegateError, Reason, Refused, Unavailable
+from imagegate.errors import BadInput, ImagegateError, Reason, Refused, Unavailable, suggest
 from imagegate.gate import judge
 from imagegate.gate.reasons import failure_reason
 from imagegate.gate.stage_status import ids_by_stage, is_worth_reusing
@@ -21,12 +23,14 @@ from imagegate.image.build.controls import build_controls
 from imagegate.image.build.image import announce, build_image
 from imagegate.image.inputs import inputs_as_pushed, is_built_from
 from imagegate.image.labels import BuildLabels
+from imagegate.image.proofs import UNPATCHED, compared_channel
 from imagegate.image.variant import Variant
 from imagegate.reference import Reference
 from imagegate.registry.credentials import engine_auth
 from imagegate.verify import runner
 from imagegate.verify.definition import definitions
-from imagegate.verify.evidence import Evidence, Measurement
+from imagegate.verify.evidence import Against, Evidence, Measurement
+from imagegate.verify.subject import Compared
 from imagegate.workflows.results import Result, terminal_only
 
 V = TypeVar("V", bound="Verified")
@@ -103,7 +107,9 @@ def run_stages(
 ) -> list[runner.StageRun]:
     """Runs the stages, and reuses no earlier pass that one of these channels would no longer count."""
     rules = [*known.rules, *(judge.in_channel(rule, channel) for channel in channels for rule in known.rules)]
-    image = replace(image, follows=ids_by_stage(known.records))
+    compared = {compared_channel(stage) for stage in runner.select_stages(variant, names)}
+    releases = {name: _release_in(name, variant, engine, image.image) for name in compared if name}
+    image = replace(image, follows=ids_by_stage(known.records), releases=releases)
     return runner.verify(
         variant,
         engine,
@@ -114,15 +120,37 @@ def run_stages(
     )
 
 
+def _release_in(channel: str, variant: Variant, engine: Engine, image: Image) -> Compared:
+    """Its image is pulled only if a stage comes to run it."""
+    session = RegistrySession(variant.repository, variant.name)
+    if channel not in session.config.channels:
+        raise BadInput(
+            f"{variant.described_in}: a stage has `against: {channel}`, and imagegate.yaml has no such channel",
+            remedy=suggest(channel, [*session.config.channels, UNPATCHED]),
+        )
+    try:
+        manifest = session.find(channel)
+    except NothingPushed:
+        manifest = None
+    against = Against(channel=channel, digest=manifest.digest if manifest else None)
+    if manifest is None or is_image(manifest, image):
+        return Compared(channel, None, against)
+    reference = session.store(channel).repository.with_digest(manifest.digest)
+    return Compared(channel, lambda: _fetch(engine, reference), against)
+
+
+def _remedy(evidence: Evidence, flags: str) -> str:
+    mend = f"mend it, then: invoke verify {flags} --stage={evidence.stage}"
+    if not (evidence.against and evidence.against.differs):
+        return mend
+    accept = f"--to={evidence.against.channel} --accept-change={evidence.stage} --reason=TEXT"
+    return f"if the difference is meant, push the image and promote it with {accept}; or {mend}"
+
+
 def _error(results: Sequence[Evidence], flags: str) -> ImagegateError | None:
     """A verdict goes before a lack. `flags` name the image to `verify`."""
     reasons = [
-        Reason(
-            "failed",
-            e.stage,
-            f"{e.stage}: {e.summary}",
-            f"mend it, then: invoke verify {flags} --stage={e.stage}",
-        )
+        Reason("failed", e.stage, f"{e.stage}: {e.summary}", _remedy(e, flags))
         for e in results
         if e.result == "failed"
     ]

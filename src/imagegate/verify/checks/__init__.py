@@ -9,6 +9,7 @@ KINDS = (
     "imports",
     "ptx",
     "script",
+    "serving",
     "service",
     "host",
     "libraries",

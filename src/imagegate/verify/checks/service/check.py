@@ -9,7 +9,7 @@ from imagegate.verify.checks.protocol import Check
 from imagegate.verify.checks.service.settings import ServiceStage
 from imagegate.verify.evidence import Finding, missed_speed
 from imagegate.verify.executors.protocol import Server
-from imagegate.verify.findings import abnormal_end, judge
+from imagegate.verify.findings import abnormal_end, early_exit, judge
 from imagegate.verify.subject import Subject
 
 # So that the client can still say what it was waiting for when the stage's time ran out.
@@ -41,7 +41,7 @@ class ServiceCheck(Check[ServiceStage]):
             # A worker that was killed for memory leaves the server up, and its answers wrong.
             if finding.result == "passed" or not ending.out_of_memory:
                 return finding
-        return self._failure(ending, f"the entry point exited {ending.status} before it was asked to")
+        return early_exit(self.stage, ending)
 
     def _stop(self, server: Server) -> Finding | None:
         """Returns the failure, unless the server stops cleanly."""
@@ -50,11 +50,7 @@ class ServiceCheck(Check[ServiceStage]):
             return Finding(result="failed", summary=summary, conclusive=False, proof=True)
         if (ending := server.ending()).status in _CLEAN_STOPS:
             return None
-        return self._failure(ending, f"exited {ending.status} on SIGTERM")
-
-    def _failure(self, ending: Finished, summary: str) -> Finding:
-        killed = abnormal_end(self.stage, ending)
-        return Finding(result="failed", summary=killed or summary, conclusive=not killed)
+        return early_exit(self.stage, ending, f"exited {ending.status} on SIGTERM")
 
 
 def _with_stop(finding: Finding, failure: Finding | None) -> Finding:
