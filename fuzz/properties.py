@@ -5,6 +5,7 @@ import hashlib
 import posixpath
 import re
 from collections.abc import Sequence
+from dataclasses import asdict
 
 import msgspec
 
@@ -24,7 +25,9 @@ from imagegate.overlay.diffs import reader, series, unified
 from imagegate.overlay.document import Document, Unfit
 from imagegate.overlay.edits.changes import Overlap, render
 from imagegate.verify.checks.script.probes import results_file
+from imagegate.verify.checks.serving.probes.replies import Reply, read_reply
 from imagegate.verify.findings import judge_answer
+from imagegate.verify.probes import web
 
 # Parts an input of `diff_round_trip` into a file before and after.
 SEPARATOR = b"\0"
@@ -68,6 +71,16 @@ def script_results(data: bytes) -> None:
     finding = judge_answer({**said, "measurements": results.measurements}, "")
     assert finding.conclusive and (finding.result == "failed") == results.says_no
     assert msgspec.json.decode(msgspec.json.encode(finding), type=type(finding)) == finding
+
+
+def server_reply(data: bytes) -> None:
+    """Reading never raises, the host takes the result, and it is the same wherever a stream's pieces are cut."""
+    whole, in_bytes = [(0.0, data)], [(0.0, data[n : n + 1]) for n in range(len(data))]
+    assert list(web.events(whole)) == list(web.events(in_bytes))
+    for is_stream in (False, True):
+        reply = read_reply(web.Response(200, is_stream, whole), is_stream)
+        assert reply.problem or reply.finish
+        assert msgspec.convert(asdict(reply), Reply) == reply
 
 
 def header(data: bytes) -> None:

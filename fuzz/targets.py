@@ -166,6 +166,29 @@ TARGETS = {
             b"1",
         ),
     ),
+    "server-reply": Target(
+        properties.server_reply,
+        lambda: [
+            b'{"choices": [{"text": "a", "finish_reason": "stop", "logprobs": {"tokens": ["a"], '
+            b'"token_logprobs": [-1], "top_logprobs": [{"a": -1}]}}], "usage": {"prompt_tokens": 1}}',
+            b': ping\r\ndata: {"choices": [{"delta": {"content": "a", "tool_calls": [{"index": 0, "function": '
+            b'{"name": "f"}}]}, "logprobs": {"content": [{"id": 1, "logprob": -1}]}, "finish_reason": "stop"}]}'
+            b"\r\n\r\ndata: [DONE]\n\n",
+        ],
+        (
+            b"data: ",
+            b"event: error\n",
+            b"\n",
+            b"\r",
+            b"null",
+            b"NaN",
+            b"-",
+            b"9" * 400,
+            b"[]",
+            b"{}",
+            b'"error": 1,',
+        ),
+    ),
     "reference": Target(
         properties.image_reference,
         lambda: [b"debian", b"localhost:5000/a/b-c:v1.2@sha256:" + _HEX, b"[::1]:443/a__b", b"a" * 240],

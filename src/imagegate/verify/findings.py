@@ -10,7 +10,7 @@ from imagegate.config.stages import BaseStage
 from imagegate.engine.containers import Finished
 from imagegate.errors import Unavailable
 from imagegate.image.inspect.probing import ProbeRun
-from imagegate.verify.evidence import Finding, Measurement, missed_speed
+from imagegate.verify.evidence import Direction, Finding, Measurement, missed_speed
 
 # Why a container did not start, where that is the image's doing and not the engine's.
 _IMAGE_AT_FAULT = (
@@ -44,6 +44,7 @@ class _Reported(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     # The same as `max`.
     limit: float | None = None
     unit: str = ""
+    better: Direction | None = None
 
 
 def judge(stage: BaseStage, run: ProbeRun) -> Finding:
@@ -164,4 +165,5 @@ def _measurement(reported: _Reported) -> Measurement:
         max=most,
         min=reported.min,
         unit=_encodable(reported.unit),
+        better=reported.better,
     )

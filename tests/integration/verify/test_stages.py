@@ -161,6 +161,27 @@ def test_a_host_stage_gets_the_exact_image(workspace, small_base, engine):
     assert (workspace.root / "seen").read_text().split() == [engine.inspect(outcome.json["image"]).id] * 2
 
 
+def test_a_host_stage_reports_measurements_as_a_script_does(workspace, slim_base):
+    def writing(results):
+        return {
+            "check": "host",
+            "command": ["sh", "-c", 'echo "$0" > "$IMAGEGATE_RESULTS"', json.dumps(results)],
+        }
+
+    stages = {
+        "good": writing({"score": {"value": 0.945, "better": "higher"}}),
+        "low": writing({"score": {"value": 0.895, "min": 0.9}}),
+        "unread": writing({"score": {"value": 0.945, "better": "more"}}),
+    }
+    outcome = with_stages(workspace, slim_base, stages).run("verify", "--json", status=4)
+    assert outcome.reasons == {("failed", "low"), ("failed", "unread")}
+    assert outcome.json["stages"][0]["measurements"] == [
+        {"name": "score", "value": 0.945, "better": "higher"}
+    ]
+    assert outcome.summaries["low"] == "score = 0.895 (at least 0.9)"
+    assert '"higher" or "lower"' in outcome.summaries["unread"]
+
+
 def test_fault_19_no_gpu_is_not_run_and_blocks_the_channel(workspace, slim_base):
     stages = {"files": {"check": "files"}, "answer": {"needs": "gpu"}}
     # No device arrives, and the engine gives no error: as with a bad index on Iluvatar's runtime.

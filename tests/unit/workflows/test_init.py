@@ -24,6 +24,29 @@ def init(workspace, *arguments, status=0):
     return workspace.run("init", *arguments, "--install-from", URL, "--json", status=status, env=env)
 
 
+@pytest.mark.parametrize(
+    ("command", "port"),
+    [
+        ("python3 -m vllm.entrypoints.openai.api_server", 8000),
+        ("vllm serve --port 9000", 9000),
+        ("/app/llama-server", 8080),
+        ("python3 -m sglang.launch_server --port=81", 81),
+        ("python3 -m http.server", None),
+    ],
+)
+def test_a_known_server_is_offered_a_serving_stage_that_works_once_it_is_switched_on(
+    workspace, command, port
+):
+    init(workspace, ".", "--base=registry.example.com/llm:1")
+    path = workspace.root / "images/app/image.yaml"
+    path.write_bytes(offered := scaffold.with_serving_offer(path.read_bytes(), command.split()))
+    assert scaffold.with_serving_offer(offered, command.split()) == offered
+    assert init(workspace, ".", "--base=registry.example.com/llm:1").json["files"] == []
+    path.write_text(re.sub(r"(?m)^  # (?=[- ] )", "  ", offered.decode()))
+    stages = Repository(workspace.root).variant("app").stages
+    assert [stage.port for stage in stages if stage.check == "serving"] == ([port] if port else [])
+
+
 def test_the_example_is_pinned_without_an_engine_and_shares_our_debian_base(workspace):
     assert init(workspace, "new").json["pinned"]
     repository = Repository(workspace.root / "new")

@@ -135,7 +135,7 @@ def _call(argv: list[str], stage: dict[str, Any], log: int) -> int | None:
 
 def _beyond_limits(measurement: Any) -> str | None:
     try:
-        if unknown := measurement.keys() - {"name", "value", "max", "min", "limit", "unit"}:
+        if unknown := measurement.keys() - {"name", "value", "max", "min", "limit", "unit", "better"}:
             raise KeyError(*unknown)
         value, least = measurement["value"], measurement.get("min")
         most = measurement.get("limit") if measurement.get("max") is None else measurement["max"]

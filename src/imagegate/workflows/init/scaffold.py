@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,10 +14,12 @@ from imagegate.errors import BadInput
 from imagegate.host import storage
 from imagegate.image.build.context import File, repository_files
 from imagegate.reference import Reference
+from imagegate.verify.checks.serving.servers import known_server
 from imagegate.workflows.init import dockerfiles, schemas
 from imagegate.workflows.init.installation import VENDOR, Installation
 
 _OURS_FOLLOW = "# The release repository's own files."
+_OFFER_FOLLOWS = b"  # The entry point starts "
 _STARTER = Path(__file__).parent / "starter"
 _IF_KEPT = {
     "noxfile.py": "For the sessions that CI runs, add: from imagegate import sessions; sessions.register()",
@@ -101,6 +103,19 @@ def with_read_only(definition: bytes) -> bytes:
     return definition.replace(b"modules: [zlib]}", b"modules: [zlib], read_only: true}")
 
 
+def with_serving_offer(definition: bytes, command: Sequence[str]) -> bytes:
+    """Returns the image.yaml with a serving stage to switch on, if `command` starts a server that is known.
+
+    The stage stands in a comment, since only the team knows where its model is.
+    """
+    if (server := known_server(command)) is None or _OFFER_FOLLOWS in definition:
+        return definition
+    given = re.search(r"--port[= ](\d+)", " ".join(command))
+    stage = _starter("serving-image.yaml", SERVER=server.name, PORT=given[1] if given else str(server.port))
+    assert isinstance(stage.content, bytes)
+    return definition + stage.content
+
+
 def _starter(name: str, **values: str) -> File:
     text = (_STARTER / f"{name}.in").read_text(encoding="utf-8")
     return File(re.sub(r"@([A-Z]+)@", lambda mark: values[mark[1]], text).encode())
@@ -157,5 +172,10 @@ def _apart(ours: Iterable[str], theirs: Iterable[str]) -> list[str]:
 
 def _holds(path: Path, file: File) -> bool:
     """Whether the file is there as it is planned, or as an earlier `init` may have left it."""
-    earlier = File(with_read_only(file.content)) if isinstance(file.content, bytes) else file
-    return (path.is_file() or path.is_symlink()) and File(path).hash in (file.hash, earlier.hash)
+    if not (path.is_file() or path.is_symlink()):
+        return False
+    if path.name == "image.yaml" and path.is_file() and isinstance(file.content, bytes):
+        found = path.read_bytes().partition(_OFFER_FOLLOWS)[0]
+        if found in (file.content, with_read_only(file.content)):
+            return True
+    return File(path).hash == file.hash

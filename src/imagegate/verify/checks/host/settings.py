@@ -1,6 +1,6 @@
 """The keys of a `host` stage."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
@@ -10,6 +10,8 @@ from imagegate.config.stages import BaseStage
 
 class HostStage(BaseStage, frozen=True, kw_only=True, tag="host"):
     """A command of yours, such as a scanner, runs on the host and passes by exiting 0."""
+
+    version: ClassVar[int] = 2
 
     command: Annotated[
         tuple[str, ...], Meta(min_length=1), doc("Its argv. `{image}` stands for the image, by digest or ID.")

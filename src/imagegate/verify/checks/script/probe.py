@@ -15,10 +15,8 @@ from typing import Any
 
 from imagegate.verify.checks.script.probes import results_file, script_main
 from imagegate.verify.checks.script.probes.script_source import Outline, outline, with_asserts_kept
-from imagegate.verify.probes.report import COULD_NOT_RUN, Answer, answer
-
-# A kill for memory arrives as the signal, or as a shell's status for it that the script passes on.
-_NO_VERDICT = (COULD_NOT_RUN, -signal.SIGKILL, 128 + signal.SIGKILL)
+from imagegate.verify.checks.script.probes.verdict import verdict
+from imagegate.verify.probes.report import Answer, answer
 
 
 def run(request: dict[str, Any]) -> Answer:
@@ -51,21 +49,7 @@ def run(request: dict[str, Any]) -> Answer:
     if not_run:
         return answer("", [f"{name} {not_run}"], conclusive=False)
     ending = f"was killed by {signal.strsignal(-status)}" if status < 0 else counted or f"exited {status}"
-    return _answer(name, ending, status, results)
-
-
-def _answer(name: str, ending: str, status: int, results: results_file.Results) -> Answer:
-    summary = results.summary or f"{name} {ending}"
-    problems = [summary] if status else []
-    if not status and not results.passed:
-        problems.append(f"{name} reports that it did not pass{results.summary and ': '}{results.summary}")
-    if results.unread:
-        unread = (
-            f"the file that IMAGEGATE_RESULTS names is not valid: {line}" for line in results.unread[:10]
-        )
-        problems += [*unread, results_file.SHAPES]
-    said_no = status not in _NO_VERDICT and (bool(status) or results.says_no)
-    return answer(summary, problems, results.measurements, outputs=results.outputs, conclusive=said_no)
+    return verdict(name, ending, status, results)
 
 
 def _outline(script: Path) -> Outline:

@@ -13,9 +13,12 @@ class Request(Settings, frozen=True, kw_only=True):
 
     path: Annotated[AbsolutePath, doc("The URL's path.")]
     json: Annotated[Any, doc("A body to POST. Without one, the request is a GET.")] = None
-    status: Annotated[int, doc("The status that it must get.")] = 200
+    status: Annotated[int, doc("The status that it must get.")] = 300
     contains: Annotated[str | None, doc("Text that the answer must hold.")] = None
     expect: Annotated[dict[str, Any], doc("Values that a JSON answer must hold, by dotted path.")] = {}
+    tolerance: Annotated[
+        float, Meta(ge=0, le=1e300), doc("How far a number may be from that in `expect`.")
+    ] = 0
 
 
 class ServiceStage(BaseStage, frozen=True, kw_only=True, tag="service"):

@@ -15,10 +15,11 @@ A results file is a list of measurements, one measurement, or an object with any
   "outputs": [17, 4, 99]
   "measurements": [{"name": "error", "value": 3e-7, "max": 1e-4}]
   "speed": {"value": 41, "min": 30, "unit": "tokens/s"}    (a measurement by name)
+  "score": {"value": 0.94, "better": "higher"}    (one with no limit, for `no_worse`)
   "device": {"value": "cuda"}    (one that only informs)"""
 
 _LIMITS = ("max", "min", "limit")
-_MEASUREMENT_KEYS = ("name", "value", *_LIMITS, "unit")
+_MEASUREMENT_KEYS = ("name", "value", *_LIMITS, "unit", "better")
 # A bare number only informs. Under such a name it is meant as a verdict or a limit, and would be passed over.
 _VERDICT_OR_LIMIT = re.compile(
     r"pass(ed|es)?|ok|success|valid|correct|value|m(ax|in)(imum)?|limit|expected|(.* )?(threshold|[ar]?tol(erance)?)"
@@ -131,6 +132,8 @@ def _flaw(item: Any) -> str | None:
     value, limits = item.get("value"), {key: item[key] for key in _LIMITS if item.get(key) is not None}
     if not isinstance(item.get("name"), str) or not isinstance(item.get("unit"), str | None):
         return "needs text as its `name` and `unit`"
+    if item.get("better") not in ("higher", "lower", None):
+        return 'needs "higher" or "lower" as its `better`'
     if not (isinstance(value, bool | str) or _is_number(value)):
         return "needs a number or text as its `value`"
     if not all(map(_is_finite, limits.values())):
