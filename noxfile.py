@@ -27,7 +27,16 @@ TEST_PROGRAMS = {
     "jq": "jq",
 }
 # The others need a GPU, or are parts of these.
-BENCHMARKS = ("pipeline", "scaling", "promotion", "overlay", "trace_span", "libraries", "ptx")
+BENCHMARKS = (
+    "pipeline",
+    "scaling",
+    "promotion",
+    "requests_made",
+    "overlay",
+    "trace_span",
+    "libraries",
+    "ptx",
+)
 
 LOCK = "requirements.lock"
 # What the lock holds beside the project's dependencies: the build backend with what it needs for an editable

@@ -110,6 +110,11 @@ class Team(InProcess):
         self.configure()
         self.env |= self.add_key("ci")
 
+    @property
+    def in_a_process(self):
+        """For commands that run at once."""
+        return Workspace(self.root, self.env)
+
     def configure(self, channels=None, keys=None):
         """`channels` adds settings to those of `dev` and `stable`, or adds channels."""
         merged = {n: CHANNELS.get(n, {}) | (channels or {}).get(n, {}) for n in CHANNELS | (channels or {})}

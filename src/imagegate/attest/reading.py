@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from imagegate.attest.entries import RecordEntry
 from imagegate.attest.keys import Keyring
 from imagegate.attest.records import (
     Attestation,
@@ -17,7 +18,8 @@ from imagegate.attest.records import (
     Waiver,
     short,
 )
-from imagegate.attest.store import AttestationStore, RecordEntry
+from imagegate.attest.store import AttestationStore
+from imagegate.attest.tag_index import RECENT
 from imagegate.hashing import sha256
 from imagegate.registry.client import in_parallel
 from imagegate.verify.evidence import Evidence
@@ -74,14 +76,9 @@ def read_records(
     return Found(found).by_kind()
 
 
-def read_decisions(store: AttestationStore, keyring: Keyring) -> Attestations:
-    """Returns every rejection, waiver and dismissal, of whatever image."""
-    return read_entries(store, store.tagged(("rejection", "waiver", "dismissal")), keyring).by_kind()
-
-
 def rejections_of_inputs(store: AttestationStore, inputs: str, keyring: Keyring) -> Attestations:
-    """Returns the rejections of images that were built from these inputs. Their tags end in the hash's start."""
-    entries = [entry for entry in store.tagged(["rejection"]) if entry.note == short(inputs)]
+    """Returns the rejections of images that were built from these inputs."""
+    entries = [entry for entry in store.filed_under(inputs) if entry.kind == "rejection"] if inputs else []
     return read_entries(store, entries, keyring).by_kind()
 
 
@@ -89,14 +86,11 @@ def promotions_of(
     stores: Iterable[AttestationStore], digest: str, keyring: Keyring
 ) -> tuple[ChannelMove, ...]:
     """Returns the trusted promotions of this digest, into whatever channel."""
-    return tuple(
-        move.value
+    found = (
+        read_entries(store, [e for e in store.filed_under(digest) if e.kind == "promotion"], keyring, digest)
         for store in dict.fromkeys(stores)
-        for move in read_entries(
-            store, [e for e in store.tagged(["promotion"]) if e.subject == short(digest)], keyring, digest
-        ).of(ChannelMove)
-        if move.trusted
     )
+    return tuple(move.value for each in found for move in each.of(ChannelMove) if move.trusted)
 
 
 def build_note(tag: str, image: str) -> str:
@@ -121,5 +115,8 @@ def builds_of_image(store: AttestationStore, image: str, keyring: Keyring) -> li
 
 
 def _trusted_builds(store: AttestationStore, entries: Iterable[RecordEntry], keyring: Keyring) -> list[Build]:
+    # A build record is in its image's index, which says where its bundle lies.
+    entries = list(entries)
+    in_parallel(store.index, {entry.key for entry in entries if entry not in store.index(RECENT)})
     builds = (build.value for build in read_entries(store, entries, keyring).of(Build) if build.trusted)
     return sorted(builds, key=lambda build: build.at)

@@ -9,7 +9,7 @@ import msgspec
 
 from imagegate.hashing import fingerprint
 from imagegate.verify.contents.sizes import Addition
-from imagegate.verify.evidence import BaseRecord, Evidence
+from imagegate.verify.evidence import BaseRecord, Evidence, Measurement
 
 T_co = TypeVar("T_co", covariant=True)
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
@@ -205,6 +205,11 @@ class ChannelMove(BasePredicate, frozen=True, kw_only=True):
     uncommitted: tuple[str, ...] = ()
     outside_git: bool = False
     allowed_dirty: bool = False
+    # What was measured, by stage, for plotting releases side by side.
+    measurements: dict[str, tuple[Measurement, ...]] = {}
+    # The names given to `--accept-change`, and the differences that those let through. `reason` says why.
+    accepted_changes: tuple[str, ...] = ()
+    changes: tuple[str, ...] = ()
     reinstated: bool = False
     allowed_older: bool = False
     policy_commit: str | None = None

@@ -95,7 +95,8 @@ def reject(session: RegistrySession, name: str, reason: str, dry: bool) -> Rejec
         signer = session.trusted_signer(None)
         own = (ban.value for ban in image.records.rejections if ban.trusted and ban.key_id == signer.id)
         is_repeat = any(ban.reason == reason for ban in own)
-        draft = UnsignedRecord("rejection", rejection, short(image.own_labels.inputs))
+        inputs = image.own_labels.inputs
+        draft = UnsignedRecord("rejection", rejection, short(inputs), (inputs,) if inputs else ())
         attaching.publish(session, image.manifest, [] if is_repeat else [draft], signer)
     return rejection
 

@@ -45,6 +45,8 @@ class Event:
     # The inputs, stages and policy files that differed from the promoter's commit.
     uncommitted: tuple[str, ...] = ()
     outside_git: bool = False
+    # The differences from the channel's earlier release that the promoter accepted.
+    changes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, signed: Attestation[ChannelMove | Rejection | Waiver | Dismissal]) -> "Event":
@@ -61,6 +63,7 @@ class Event:
             return cls(value.variant, "dismissal", *who, reason=value.reason, stage=value.stage)
         flags = {
             "--allow-dirty": value.allowed_dirty,
+            **{f"--accept-change={name}": True for name in value.accepted_changes},
             "--reinstate": value.reinstated,
             "--allow-older": value.allowed_older,
             f"--policy-commit={value.policy_commit}": value.policy_commit,
@@ -77,6 +80,7 @@ class Event:
             overrides=tuple(flag for flag, given in flags.items() if given),
             dismissals=value.dismissals,
             uncommitted=value.uncommitted,
+            changes=value.changes,
             outside_git=value.outside_git,
         )
 
@@ -90,6 +94,7 @@ class Event:
             *(f"{record.stage} waived: {record.waiver.reason}" for record in self.evidence if record.waiver),
             *(f"{g.stage} dismissed: {g.dismissal.reason}" for g in self.dismissals if g.dismissal),
             *self.overrides,
+            *self.changes,
             self.reason,
             f"dirty: {', '.join(self.uncommitted)}" if self.uncommitted else "",
             "outside git" if self.outside_git else "",

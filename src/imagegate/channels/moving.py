@@ -43,15 +43,20 @@ def _move(
     session: RegistrySession, move: ChannelMove, image: Manifest, log: ChannelLog, signer: Signer
 ) -> None:
     store, keyring = session.store(move.channel), session.keyring(move.channel)
-    draft = UnsignedRecord(move.action, move, moves.move_note(move.sequence, move.channel))
+    draft = UnsignedRecord(
+        move.action, move, moves.move_note(move.sequence, move.channel), moves.concerned_keys(move)
+    )
     begun = _interrupted(move, log)
     store.write(image, [] if begun else [draft], signer)
     move = begun or move
+    # A `prune` that began before the record was written may have taken the image since the gate saw it.
+    if store.client.resolve(image.digest) is None:
+        store.restore(image, filter(None, [move.version.tag]))
 
     # Tags have no compare-and-swap. Each mover makes the tag follow the log, and then looks again, so the
     # last to write has seen every record that was there before.
     for _ in range(_ROUNDS):
-        log = moves.read_log(store, move.channel, keyring, since=move.digest)
+        log = moves.read_log(store, move.channel, keyring, move.digest)
         head = next((m.value for m in reversed(log.moves) if m.trusted), None)
         # A listing may lag behind a write.
         head = head if head and head.sequence >= move.sequence else move

@@ -11,7 +11,7 @@ from imagegate.attest.records import Attestations
 from imagegate.channels.images import unsigned
 from imagegate.channels.images.pushed import PushedImage
 from imagegate.channels.uncommitted import uncommitted_files
-from imagegate.config.channels import EVERY_STAGE, Channel
+from imagegate.config.channels import EVERY_STAGE, SIZE, Channel
 from imagegate.config.repository import Repository
 from imagegate.errors import BadInput, Drift, suggest
 from imagegate.gate.judge import Policy
@@ -129,15 +129,21 @@ def check_key_names(policy: Policy, keyring: Keyring) -> None:
 
 
 def _check_stage_names(variant: Variant, name: str, channel: Channel) -> None:
-    """A misspelt stage under `keys` would leave the real one open to any key."""
-    named = set(channel.keys) if isinstance(channel.keys, dict) else set()
-    if foreign := named - {EVERY_STAGE, *variant.config.stage_names}:
+    """A misspelt stage would leave the real one open to any key, or to any regression."""
+    keyed = set(channel.keys) - {EVERY_STAGE} if isinstance(channel.keys, dict) else set()
+    guarded = set(channel.no_worse) - {SIZE}
+
+    def unknown(stages: Collection[str]) -> list[str]:
+        unmeasured = (key for key in guarded if not key.startswith(tuple(f"{stage}." for stage in stages)))
+        return sorted({*(keyed - {*stages}), *(key.partition(".")[0] for key in unmeasured)})
+
+    if unknown(variant.config.stage_names):
         repository = variant.repository
         known = {
             stage for other in repository.variant_names() for stage in repository.variant(other).stage_names
         }
-        if unknown := sorted(foreign - known):
+        if misspelt := unknown(known):
             raise BadInput(
-                f"imagegate.yaml: the channel {name} has keys for '{unknown[0]}', a stage that no variant has",
-                remedy=suggest(unknown[0], known),
+                f"imagegate.yaml: the channel {name} names '{misspelt[0]}', a stage that no variant has",
+                remedy=suggest(misspelt[0], known),
             )

@@ -16,9 +16,11 @@ from imagegate.errors import Refused
 from imagegate.gate import judge
 from imagegate.gate.channel_log import ChannelLog
 from imagegate.gate.reasons import ReasonWriter
+from imagegate.gate.regression import Measurements, measurements_of
+from imagegate.gate.stage_status import is_difference
 from imagegate.host import git
 from imagegate.image.variant import Variant
-from imagegate.registry.images import platform_images
+from imagegate.registry.images import PlatformImage, platform_images
 from imagegate.registry.manifests import Manifest
 
 
@@ -30,6 +32,8 @@ class Overrides:
     allow_older: bool = False
     allow_dirty: bool = False
     policy_commit: str = ""
+    accepted_changes: tuple[str, ...] = ()
+    reason: str = ""
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,7 @@ def assess(session: RegistrySession, request: PromotionRequest, variant: Variant
 
     def log_of(channel: str | None) -> ChannelLog:
         return (
-            moves.read_log(session.store(channel), channel, keyring, image.digest)
+            moves.read_log(session.store(channel), channel, keyring, image.digest, keys)
             if channel
             else ChannelLog()
         )
@@ -86,11 +90,13 @@ def assess(session: RegistrySession, request: PromotionRequest, variant: Variant
     if request.is_present and variant:
         head = uncommitted.current_commit(variant.repository.root, uncommitted.uncommitted_files(variant))
         version = bans.at_commit(version, head, image.own_labels.enabled, now())
+    keys = [*filter(None, [version.inputs, version.source and moves.source_key(version.source)])]
     log, earlier_log = log_of(name), log_of(asked.channel.after)
     related = reading.rejections_of_inputs(session.home, image.own_labels.inputs, keyring)
     others = tuple(rejection for rejection in related.rejections if rejection.value.digest != image.digest)
     has_bans = others or any(move.value.bans for move in (*log.moves, *earlier_log.moves))
     records = policy.with_local_failures(image, asked, variant)
+    held = _held_images(session, name, log, image.digest)
     given = judge.GateInput(
         reference=str(session.home.repository.with_digest(image.digest)),
         digest=image.digest,
@@ -100,7 +106,10 @@ def assess(session: RegistrySession, request: PromotionRequest, variant: Variant
         log=log,
         earlier_log=earlier_log,
         platforms=image.platforms,
-        held_platforms=_held_platforms(session, name, log, image.digest),
+        held_platforms=tuple(each.platform for each in held),
+        size=_size(image.images),
+        held_measurements=_held_measurements(session, log, held, name) if asked.channel.no_worse else {},
+        accepted_changes=request.overrides.accepted_changes,
         related_rejections=others,
         promotions=reading.promotions_of(session.stores_in_reach(), image.digest, keyring)
         if has_bans
@@ -118,9 +127,11 @@ def promote(
 ) -> MoveOutcome:
     """Moves the channel to the image if the gate agrees, and otherwise raises Refused with every reason."""
     name, root = request.channel, session.repository.root
+    if not dry and session.store(name) is not session.home:
+        session.store(name).client.prepare_push()
     assessed = assess(session, request, variant)
-    if not dry:
-        _attach_local_failures(session, assessed)
+    if not dry and _attach_local_failures(session, assessed):
+        assessed = assess(session, request, assessed.variant)
     dirty = (
         uncommitted.uncommitted_files(assessed.variant)
         if assessed.variant
@@ -162,6 +173,10 @@ def promote(
         uncommitted=dirty,
         allowed_dirty=request.overrides.allow_dirty and bool(dirty),
         outside_git=not git.is_in_git(root),
+        measurements=dict(verdict.measurements),
+        accepted_changes=request.overrides.accepted_changes if verdict.changes else (),
+        changes=verdict.changes,
+        reason=request.overrides.reason,
         reinstated=verdict.reinstates,
         allowed_older=request.overrides.allow_older,
         policy_commit=assessed.policy_commit,
@@ -171,11 +186,12 @@ def promote(
     return moving.carry_out(session, move, assessed.manifest, given.log, dry)
 
 
-def _attach_local_failures(session: RegistrySession, assessed: Assessment) -> None:
+def _attach_local_failures(session: RegistrySession, assessed: Assessment) -> bool:
     """Whether or not the gate agrees, so that no other machine can promote past them."""
     failures = [e.value for e in assessed.given.records.evidence if not e.record]
-    if failures and session.can_sign(None):
+    if attaches := bool(failures) and session.can_sign(None):
         attaching.attach(session, assessed.manifest, failures, session.signer(None))
+    return attaches
 
 
 def _require_approval(
@@ -209,10 +225,36 @@ def _is_in_place(given: judge.GateInput, keyring: Keyring) -> bool:
     return all(g.key_id in keyring and keyring[g.key_id].trust == "trusted" for g in accepted)
 
 
-def _held_platforms(session: RegistrySession, channel: str, log: ChannelLog, digest: str) -> tuple[str, ...]:
+def _held_images(
+    session: RegistrySession, channel: str, log: ChannelLog, digest: str
+) -> Sequence[PlatformImage]:
+    """The platforms of the channel's release, unless that is this very image."""
     client = session.store(channel).client
     held = client.manifest(log.tag) if log.tag and log.tag != digest else None
-    return tuple(image.platform for image in platform_images(client, held)) if held else ()
+    return platform_images(client, held) if held else ()
+
+
+def _held_measurements(
+    session: RegistrySession, log: ChannelLog, held: Sequence[PlatformImage], channel: str
+) -> Measurements:
+    """Of each stage: what the release's promotion rested on, or else its newest pass."""
+    if not (held and log.tag):
+        return {}
+    stores = [session.store(channel), session.home]
+    records = reading.read_records(stores, log.tag, session.keyring(channel), ["evidence"])
+    promoted = log.head.value if log.head and log.head.value.digest == log.tag else None
+    passes = [
+        e.value
+        for e in records.evidence
+        if e.from_known_key and (e.value.result == "passed" or is_difference(e.value))
+    ]
+    newest = {e.stage: e.measurements for e in sorted(passes, key=lambda evidence: evidence.finished)}
+    return measurements_of({**newest, **(promoted.measurements if promoted else {})}, _size(held))
+
+
+def _size(images: Sequence[PlatformImage]) -> int | None:
+    """A host pulls one platform, so the largest counts."""
+    return max((image.size for image in images), default=None)
 
 
 def _recorded_for(session: RegistrySession, tag: str, digest: str, keyring: Keyring) -> tuple[str, ...]:

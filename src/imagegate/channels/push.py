@@ -8,10 +8,11 @@ import msgspec
 
 from imagegate.attest import reading
 from imagegate.attest.bom import bill_of_materials
+from imagegate.attest.entries import TAG_PREFIX
 from imagegate.attest.patches import patches
 from imagegate.attest.provenance import provenance
 from imagegate.attest.records import Build, short
-from imagegate.attest.store import TAG_PREFIX, AttestationStore, UnsignedRecord
+from imagegate.attest.store import AttestationStore, UnsignedRecord
 from imagegate.channels import uncommitted
 from imagegate.channels.images import attaching, local
 from imagegate.channels.session import RegistrySession
@@ -27,6 +28,7 @@ from imagegate.image.proofs import controls_of
 from imagegate.reference import Reference, checked_tag
 from imagegate.registry.credentials import engine_auth
 from imagegate.registry.manifests import Manifest
+from imagegate.registry.transport import REMEDIES
 from imagegate.verify import runner
 from imagegate.verify.contents.additions import largest_additions
 from imagegate.verify.contents.leaks import refuse_leaks
@@ -115,7 +117,15 @@ def _pushed_before(store: AttestationStore, builds: Sequence[Build]) -> Manifest
 def _upload(store: AttestationStore, engine: Engine, image: Image) -> Manifest:
     """Under a new tag of no meaning: an engine cannot push without one, and a registry may let none move."""
     tag = f"{_upload_prefix(image)}{secrets.token_hex(3)}"
-    digest = engine.push(image, store.repository.with_tag(tag), engine_auth(store.repository.host))
+    try:
+        digest = engine.push(image, store.repository.with_tag(tag), engine_auth(store.repository.host))
+    except Unavailable as error:
+        said = " ".join(error.details).lower()
+        if "415" in said or "unsupported media type" in said or "manifest invalid" in said:
+            error.remedy = REMEDIES[415]
+        raise
+    store.client.pushed()
+    store.refresh()
     manifest = store.client.manifest(digest)
     if manifest is None or not is_image(manifest, image):
         raise Unavailable(

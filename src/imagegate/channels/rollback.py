@@ -21,12 +21,9 @@ def roll_back(
 ) -> MoveOutcome:
     """Returns the channel to the release before, or to the digest `to`. Repeating it changes nothing."""
     store, keyring = session.store(channel), session.keyring(channel)
-    log = moves.read_log(store, channel, keyring)
+    log, to = _read_far_enough(session, channel, to)
     for damaged in log.damaged:
         console.warn(f"{damaged.reference} cannot be read, so the history of {channel} may have a gap")
-    if to is not None:
-        known = {move.value.digest for move in log.moves if move.value.digest.startswith(to)}
-        to = known.pop() if len(known) == 1 else found.digest if (found := session.find(to)) else to
     earlier, withdrawn = plan(log, to)
     head = log.head.value if log.head and log.head.trusted else None
     if head and head.action == "rollback" and head.digest == log.tag and to in (None, head.digest):
@@ -43,7 +40,18 @@ def roll_back(
         )
 
     promoted = earlier[-1].value
-    image = read_in_channel(session, store.client.required_manifest(promoted.digest), channel)
+    if (manifest := store.client.manifest(promoted.digest)) is None:
+        message = f"{promoted.version.tag or short(promoted.digest)} has been deleted from {store.repository}"
+        reason_gone = Reason(
+            "no-earlier-release", None, message, "release its commit again, and promote that"
+        )
+        further = _further(session, promoted, earlier)
+        raise Refused(
+            f"{session.variant} cannot be rolled back",
+            [reason_gone],
+            remedy=further and f"To go further back: {further}",
+        )
+    image = read_in_channel(session, manifest, channel)
     say = ReasonWriter(
         session.variant, channel, str(store.repository.with_digest(promoted.digest)), promoted.digest
     )
@@ -76,11 +84,30 @@ def roll_back(
         withdrawn_sources=tuple(
             sorted({v.source for v in versions if v.source and not v.inputs} - {promoted.version.source})
         ),
+        measurements=promoted.measurements,
+        changes=promoted.changes,
         uncommitted=promoted.uncommitted,
         outside_git=promoted.outside_git,
         reason=reason,
     )
     return moving.carry_out(session, move, image.manifest, log, dry)
+
+
+def _read_far_enough(
+    session: RegistrySession, channel: str, start: str | None
+) -> tuple[ChannelLog, str | None]:
+    """The newest moves, back to the release before the one to return to, and the whole digest that `start` begins."""
+    count = 1
+    while True:
+        count *= 4
+        log, is_whole = moves.read_newest(session.store(channel), channel, session.keyring(channel), count)
+        known = {move.value.digest for move in log.moves if start and move.value.digest.startswith(start)}
+        to = min(known) if len(known) == 1 else start
+        if start and not known and is_whole and (found := session.find(start)):
+            to = found.digest
+        has_tag = any(move.value.digest == log.tag for move in log.releases())
+        if is_whole or (has_tag and len({move.value.digest for move in plan(log, to)[0]}) > 1):
+            return log, to
 
 
 def _further(

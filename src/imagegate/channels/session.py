@@ -66,7 +66,8 @@ class RegistrySession:
         for place in self.places:
             with contextlib.suppress(Unavailable, NothingPushed):
                 store = self.store(place)
-                stores += [store] if store.tags else []
+                store.every_entry()
+                stores.append(store)
         return stores
 
     def _embedded_registry(self) -> str:

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from datetime import datetime
+from itertools import repeat
 
-from imagegate.attest import reading
 from imagegate.attest.keys import Keyring
 from imagegate.attest.records import Attestations, now, short, shown_time
 from imagegate.channels import moves
@@ -15,6 +14,7 @@ from imagegate.channels.session import NothingPushed, RegistrySession
 from imagegate.gate.channel_log import ChannelLog
 from imagegate.gate.reasons import (
     DISTRUST,
+    change_message,
     dismissal_message,
     failure_line,
     superseded_message,
@@ -30,7 +30,7 @@ def channel_status(session: RegistrySession, channel: str) -> ChannelStatus:
     except NothingPushed:
         return ChannelStatus(session.variant, channel)
     keyring, manifest = session.keyring(channel), store.client.manifest(channel)
-    log = moves.read_log(store, channel, keyring, since=manifest.digest if manifest else None)
+    log = moves.read_log(store, channel, keyring, manifest.digest if manifest else None)
     state = _state(log)
     placed = next((m for m in reversed(log.moves) if m.from_known_key and m.value.digest == log.tag), None)
     release = Event.of(placed) if placed and state != "moved-by-hand" else None
@@ -116,6 +116,7 @@ def _image_warnings(
                 " (known to this machine alone)" if not failure.record else ""
             )
         yield from (superseded_message(failure.value) for failure in status.superseded[-1:])
+    yield from map(change_message, release.changes, repeat(release.reason)) if release else ()
     build = records.build
     if files := dict.fromkeys(
         [*(build.uncommitted if build else ()), *(release.uncommitted if release else ())]
@@ -124,25 +125,3 @@ def _image_warnings(
     for record in (*release.evidence, *release.dismissals) if release else ():
         if record.key_id in keyring and keyring[record.key_id].trust == "revoked":
             yield f"{record.stage} rests on the revoked key '{record.key}'"
-
-
-def read_history(session: RegistrySession, channels: Sequence[str]) -> list[Event]:
-    """Returns the moves of these channels, and every rejection, waiver and dismissal, newest first."""
-    events: list[tuple[datetime, Event]] = []
-    decisions: dict[str, Event] = {}
-    for channel in (None, *channels):
-        try:
-            store, keyring = session.store(channel), session.keyring(channel)
-        except NothingPushed:
-            continue
-        found = reading.read_decisions(store, keyring)
-        decisions |= {d.record: Event.of(d) for d in found.rejections}
-        decisions |= {d.record: Event.of(d) for d in found.waivers}
-        decisions |= {d.record: Event.of(d) for d in found.dismissals}
-        # Clocks differ between machines, and must not reorder a channel's own moves.
-        latest = None
-        for move in moves.read_log(store, channel, keyring).moves if channel else ():
-            latest = max(latest or move.value.at, move.value.at)
-            events.append((latest, Event.of(move)))
-    events += [(event.at, event) for event in decisions.values()]
-    return [event for _, event in sorted(events, key=lambda pair: pair[0])][::-1]

@@ -9,6 +9,8 @@ from imagegate.errors import BadInput, suggest
 from imagegate.reference import Reference
 
 EVERY_STAGE = "*"
+# What `no_worse` calls the size of the image.
+SIZE = "size"
 
 _DURATION = r"^([0-9]{1,4})([smhdw])$"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -57,6 +59,16 @@ class Channel(Settings, frozen=True, kw_only=True):
         tuple[Name, ...] | dict[str, tuple[Name, ...]] | None,
         doc('Whose passes and waivers count: key names, or those by stage, with `"*"` for other stages.'),
     ] = None
+    no_worse: Annotated[
+        dict[
+            Annotated[str, shaped(rf"^({SIZE}|[^.].*\..+)$", f"`{SIZE}` or STAGE.MEASUREMENT")],
+            Annotated[
+                str,
+                shaped(r"^[0-9]+(\.[0-9]+)?([eE]-?[0-9]{1,2})?%?$", "a percentage such as 2%, or a number"),
+            ],
+        ],
+        doc("How much worse than the channel's release each `STAGE.MEASUREMENT`, or `size`, may be."),
+    ] = {}
     waivers: Annotated[bool, doc("Whether a waiver can stand in for a pass.")] = True
     rehearsal: Annotated[bool, doc("Also take stand-in and diagnostic images.")] = False
     registry: Annotated[str | None, doc("A registry of this channel's own.")] = None

@@ -11,7 +11,8 @@ Invariants:
 4. Only a rehearsal channel takes a stand-in or a diagnostic image, and no channel takes a control.
 5. A channel goes back only when asked: not to an older release, and not to one that was rolled back or
    rejected, even if that has been built again.
-6. All reasons that hold are given, and no others.
+6. An image is no worse than the channel's release, and does not differ from it, unless the promoter signs that.
+7. All reasons that hold are given, and no others.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -30,11 +31,12 @@ from imagegate.attest.records import (
 from imagegate.config.channels import Channel, parse_duration
 from imagegate.errors import Reason
 from imagegate.gate.channel_log import ChannelLog
-from imagegate.gate.reasons import ReasonWriter
-from imagegate.gate.stage_status import StageRule, StageStatus, stage_status
+from imagegate.gate.reasons import ReasonWriter, failure_line
+from imagegate.gate.regression import Measurements, measurements_of, regressions
+from imagegate.gate.stage_status import StageRule, StageStatus, concerns_entry, is_difference, stage_status
 from imagegate.gate.versions import why_older
 from imagegate.image.labels import BuildLabels
-from imagegate.verify.evidence import Evidence
+from imagegate.verify.evidence import Evidence, Measurement
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,11 @@ class GateInput:
     tag_recorded_for: tuple[str, ...] = ()
     reinstate: bool = False
     allow_older: bool = False
+    # For `no_worse`: the image's size in bytes, and what was measured of the release that the channel holds.
+    size: int | None = None
+    held_measurements: Measurements = field(default_factory=dict)
+    # The stages and measurements whose difference from that release is meant.
+    accepted_changes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -109,15 +116,34 @@ class Verdict:
     stages: tuple[StageStatus, ...] = ()
     # Whether a rollback or a rejection would have kept the image out, but for `reinstate`.
     reinstates: bool = False
+    # What `accepted_changes` let through, in words.
+    changes: tuple[str, ...] = ()
+    measurements: Mapping[str, tuple[Measurement, ...]] = field(default_factory=dict)
 
 
 def judge(policy: Policy, given: GateInput, now: datetime) -> Verdict:
     """Returns every reason for which the image may not enter the channel, and what was accepted for it."""
     say = ReasonWriter(policy.variant, policy.channel_name, given.reference, given.digest)
-    rules = stage_rules(policy, given.labels, given.platforms, given.records)
+    held = given.log.tag if given.log.tag != given.digest else None
+    rules = [
+        replace(
+            rule,
+            channel=policy.channel_name,
+            held=held,
+            accepts_difference=rule.stage in given.accepted_changes,
+        )
+        for rule in stage_rules(policy, given.labels, given.platforms, given.records)
+    ]
     stages = [stage_status(rule, given.records, now) for rule in rules]
     required = {*policy.required} & {*policy.definitions}
     relied_on = [s for s in stages if s.stage in required or (s.state == "waived" and _has_failed(s))]
+    # Only what counts is measured, and a failure that is waived counts.
+    counted = (s for s in stages if s.state == "passed" or (s.state == "waived" and _has_failed(s)))
+    measured = {s.stage: s.evidence.value.measurements for s in counted if s.evidence and s.evidence.trusted}
+    worse = list(
+        regressions(policy.channel.no_worse, given.held_measurements, measurements_of(measured, given.size))
+    )
+    is_meant = {each: not each.names.isdisjoint(given.accepted_changes) for each in worse}
     bans = list(_bans(policy, given, say))
     reasons = [
         *_against_image(policy, given, say),
@@ -126,8 +152,11 @@ def judge(policy: Policy, given: GateInput, now: datetime) -> Verdict:
         *(
             say.stage(status, rule, now)
             for rule, status in zip(rules, stages, strict=True)
-            if status.is_standing or (status.stage in required and status.state not in ("passed", "waived"))
+            if status.is_standing
+            or (status.stage in required and status.state not in ("passed", "waived"))
+            or (status.state == "failed" and _differs(status, rule))
         ),
+        *(say.worse(each) for each in worse if not is_meant[each]),
         *([] if given.reinstate else bans),
         *_against_move(policy, given, now, say),
     ]
@@ -137,6 +166,15 @@ def judge(policy: Policy, given: GateInput, now: datetime) -> Verdict:
         dismissals_of(stages),
         tuple(stages),
         reinstates=bool(bans),
+        changes=(
+            *(
+                failure_line(status.evidence.value)
+                for rule, status in zip(rules, stages, strict=True)
+                if status.evidence and status.state == "passed" and _differs(status, rule)
+            ),
+            *(f"{each.key} {each.finding}" for each in worse if is_meant[each]),
+        ),
+        measurements={stage: values for stage, values in measured.items() if values},
     )
 
 
@@ -222,6 +260,14 @@ def _known_to(promotion: ChannelMove, records: Attestations) -> set[str]:
     # The first release's promotions do not say, so among its own records the dates must.
     results = (e.value for e in records.evidence if e.value.conclusive is None)
     return {record_id(evidence) for evidence in results if evidence.finished <= promotion.at}
+
+
+def _differs(status: StageStatus, rule: StageRule) -> bool:
+    return (
+        status.evidence is not None
+        and is_difference(status.evidence.value)
+        and concerns_entry(status.evidence.value, rule)
+    )
 
 
 def _has_failed(status: StageStatus) -> bool:

@@ -1,5 +1,6 @@
 """Each reason for a refusal: its code, its words, and the command that mends it. It decides nothing."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -18,7 +19,8 @@ from imagegate.attest.records import (
     shown_time,
 )
 from imagegate.errors import Reason
-from imagegate.gate.stage_status import StageRule, StageStatus
+from imagegate.gate.regression import Regression
+from imagegate.gate.stage_status import StageRule, StageStatus, concerns_entry, is_difference
 from imagegate.image.labels import BuildLabels
 from imagegate.verify.evidence import Evidence
 
@@ -67,6 +69,11 @@ def failure_line(evidence: Evidence) -> str:
 def superseded_message(evidence: Evidence) -> str:
     """Returns the same for a failure of a check that has changed since."""
     return f"{failure_line(evidence)} (the check has changed since)"
+
+
+def change_message(change: str, reason: str) -> str:
+    """Returns one line on a difference from a channel's earlier release that a promoter accepted."""
+    return f"accepted change: {change}" + (f" ({reason})" if reason else "")
 
 
 def dismissal_message(dismissal: Dismissal) -> str:
@@ -233,6 +240,16 @@ class ReasonWriter:
         match status.state:
             case "failed" if status.is_standing:
                 return "failed", failure_message(signed.value), ways_past_a_failure(self._image, stage)
+            case "failed" if is_difference(signed.value):
+                return "failed", failure_message(signed.value), f"mend it or, {self._if_meant(stage)}"
+            case "stale" if concerns_entry(signed.value, rule) and signed.value.definition in (
+                rule.definitions or ()
+            ):
+                return (
+                    "stale",
+                    f"{stage}: it was not compared with the release that {self.channel} holds now",
+                    verify,
+                )
             case "failed":
                 return "failed", failure_message(signed.value), f"mend the cause, then: {verify}"
             case "dismissed":
@@ -265,6 +282,14 @@ class ReasonWriter:
                 limit = shown_duration(rule.max_age or timedelta())
                 return "too-old", f"{stage} passed on {when}, over {limit} ago", verify
         return "stale", f"{stage}: the stage or its pins have changed since {when}", verify
+
+    def worse(self, regression: Regression) -> Reason:
+        message = f"against the release in {self.channel}, {regression.key} {regression.finding}"
+        return Reason("worse", regression.stage, message, f"mend it or, {self._if_meant(regression.key)}")
+
+    def _if_meant(self, name: str) -> str:
+        flags = f'--accept-change={shlex.quote(name)} --reason="WHY"'
+        return f"if the change is meant: {self._promote(self.channel)} {flags}"
 
     def failed_since(self, evidence: Evidence) -> Reason:
         flags = f'{self._image} --stage={evidence.stage} --reason="WHY"'

@@ -9,6 +9,8 @@ Invariants:
    recorded, which did not say whether it was conclusive, and so does a record that was altered.
 4. Good news (a pass, a dismissal, a waiver) needs a trusted key that is accepted for the stage.
 5. Each platform of an index needs a pass of its own.
+6. A comparison with a channel's release concerns entry into that channel alone. There it is stale once the
+   channel holds another release, and a difference blocks like a timeout. Elsewhere both are passes.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -59,6 +61,10 @@ class StageRule:
     platforms: Mapping[str, Collection[str]] = field(default_factory=dict)
     # Failures that are left aside, by `record_id`: those that a rollback's promotion knew.
     known: Collection[str] = ()
+    # The channel that the image is to enter, and the other release that it holds.
+    channel: str | None = None
+    held: str | None = None
+    accepts_difference: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,6 +166,24 @@ def ids_by_stage(records: Attestations) -> dict[str, tuple[str, ...]]:
     return found
 
 
+def is_difference(evidence: Evidence) -> bool:
+    """Returns whether the stage failed for a difference from a channel's release, and for nothing else."""
+    return evidence.against is not None and evidence.against.differs
+
+
+def concerns_entry(evidence: Evidence, rule: StageRule) -> bool:
+    """Returns whether the stage compares with the channel that is to be entered, which holds another release."""
+    return evidence.against is not None and evidence.against.channel == rule.channel and rule.held is not None
+
+
+def _is_against_held(evidence: Evidence, rule: StageRule) -> bool:
+    return (
+        concerns_entry(evidence, rule)
+        and evidence.against is not None
+        and evidence.against.digest == rule.held
+    )
+
+
 def _by_passes(
     status: StageStatus,
     results: Sequence[Attestation[Evidence]],
@@ -198,9 +222,13 @@ def _objection(result: Attestation[Evidence], rule: StageRule, now: datetime) ->
     evidence = result.value
     if not result.trusted:
         return "untrusted"
-    if not _is_current(evidence, rule) or (evidence.result == "failed" and not _is_failure(result, rule)):
+    is_pass = evidence.result == "passed" or (is_difference(evidence) and not _is_failure(result, rule))
+    is_outdated = concerns_entry(evidence, rule) and not _is_against_held(evidence, rule)
+    if not _is_current(evidence, rule) or is_outdated:
         return "stale"
-    if evidence.result != "passed":
+    if not is_pass and evidence.result == "failed" and not _is_failure(result, rule):
+        return "stale"
+    if not is_pass:
         return "not-run" if evidence.result == "not-run" else "dismissed"
     if not _is_accepted(result, rule):
         return "key-not-accepted"
@@ -212,12 +240,15 @@ def _is_failure(result: Attestation[Evidence], rule: StageRule) -> bool:
     pairs = ((evidence.pins, rule.own_pins), (evidence.inputs, rule.own_inputs))
     is_judged_by_own_inputs = all(used == own for used, own in pairs if used and own)
     # What was altered may have been a failure.
-    is_bad_news = result.trust == "altered" or (result.from_known_key and evidence.result == "failed")
+    is_failure = evidence.result == "failed" and (
+        not is_difference(evidence) or (_is_against_held(evidence, rule) and not rule.accepts_difference)
+    )
+    is_bad_news = result.trust == "altered" or (result.from_known_key and is_failure)
     return is_bad_news and is_judged_by_own_inputs
 
 
 def _is_conclusive(failure: Attestation[Evidence]) -> bool:
-    return bool(failure.value.conclusive) and failure.trust != "altered"
+    return bool(failure.value.conclusive) and not is_difference(failure.value) and failure.trust != "altered"
 
 
 def _is_upheld(evidence: Evidence, rule: StageRule) -> bool:

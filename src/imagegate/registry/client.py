@@ -1,6 +1,7 @@
 """One repository of a registry. Every read is hashed, and only a 404 means that something is absent."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -27,6 +28,9 @@ LARGEST_DOCUMENT = 32 << 20
 _MOST_PAGES = 10_000
 # With one of the four left out, a tag that exists can look free.
 _ACCEPT = {"Accept": ", ".join(MEDIA_TYPES)}
+
+# How registries say that they have no referrers API: GHCR by a 303, Quay by 400, and Artifactory by 406.
+_NOT_OFFERED = (303, 400, 401, 403, 404, 405, 406, 415, 501)
 
 
 class _Tags(msgspec.Struct):
@@ -58,13 +62,49 @@ class Client:
         self._read = (f"repository:{repository.path}:pull",)
         self._write = (f"repository:{repository.path}:pull,push",)
         self._documents: dict[str, bytes] = {}
+        self._manifests: dict[str, Manifest] = {}
+        self._is_new = False
 
     def ping(self) -> None:
         """Raises unless the registry answers, and takes our login if it asks for one."""
         self._http.request("GET", "/v2/", self._write, expect=(200,))
 
+    def prepare_push(self) -> None:
+        """Raises unless a push could work, and lets a repository that does not exist yet read as empty.
+
+        Quay answers 401 for one, and Artifactory 403. Only a login that may start an upload gets that benefit
+        of the doubt, and only until a manifest is stored or `pushed` is called.
+        """
+        self.ping()
+        if self.first_tags() is None:
+            self._start_upload("", None)
+            self._is_new = True
+
+    def first_tags(self) -> list[str] | None:
+        """Returns a few of the repository's tags, or None if the registry refuses to show them."""
+        target, expect = f"{self._root}/tags/list?n=1", (200, 401, 403, 404)
+        response, page = self._http.request("GET", target, self._read, expect=expect, limit=LARGEST_DOCUMENT)
+        if response.status_code in (401, 403):
+            return None
+        return self._tags_of([page] if response.status_code == 200 else [])
+
+    def pushed(self) -> None:
+        """Ends what `prepare_push` allowed: from here on, a refusal to read is an error."""
+        self._is_new = False
+
     def manifest(self, name: str) -> Manifest | None:
-        """Returns the manifest with this tag or digest, or None if there is none."""
+        """Returns the manifest with this tag or digest, or None if there is none.
+
+        Docker Hub counts each GET of a manifest as a pull, and no HEAD. So each is fetched once, by its digest.
+        """
+        is_known = ":" not in name or name in self._manifests
+        digest = self.resolve(name) if is_known else name
+        return (self._manifests.get(digest) or self.fetch_manifest(digest)) if digest else None
+
+    def fetch_manifest(self, name: str) -> Manifest | None:
+        """Returns the manifest with this tag or digest by one GET, or None if there is none."""
+        if self._is_new:
+            return None
         response, raw = self._http.request(
             "GET",
             f"{self._root}/manifests/{name}",
@@ -79,18 +119,34 @@ class Client:
         where = f"{self.repository}{'@' if by_digest else ':'}{name}"
         if by_digest and digest_of(raw) != name:
             raise Corrupt(f"{where} came with the digest {digest_of(raw)}")
-        return Manifest.parse(raw, where)
+        manifest = Manifest.parse(raw, where)
+        self._manifests[manifest.digest] = manifest
+        return manifest
 
     def required_manifest(self, digest: str) -> Manifest:
         """Returns a manifest that another document names. Raises Corrupt if it is absent."""
-        if found := self.manifest(digest):
+        if found := self._manifests.get(digest) or self.manifest(digest):
             return found
         raise Corrupt(f"{self.repository} has lost the manifest {digest}")
 
-    def resolve(self, tag: str) -> str | None:
-        """Returns the digest that a tag points to, or None if there is no such tag."""
-        found = self.manifest(tag)
-        return found.digest if found else None
+    def resolve(self, name: str) -> str | None:
+        """Returns the digest that a tag points to, or this digest if it is there, or else None."""
+        if self._is_new:
+            return None
+        response, _ = self._http.request(
+            "HEAD", f"{self._root}/manifests/{name}", self._read, expect=(200, 404), headers=_ACCEPT
+        )
+        if response.status_code == 404:
+            return None
+        # The specification lets a registry leave the digest out.
+        if re.fullmatch("sha256:[0-9a-f]{64}", digest := response.headers.get("Docker-Content-Digest", "")):
+            return name if ":" in name else digest
+        return found.digest if (found := self.fetch_manifest(name)) else None
+
+    def delete_manifest(self, digest: str) -> None:
+        """Deletes a manifest, and so all its tags. One that is absent already is no error."""
+        scope = (f"repository:{self.repository.path}:pull,push,delete",)
+        self._http.request("DELETE", f"{self._root}/manifests/{digest}", scope, expect=(200, 202, 204, 404))
 
     def put_manifest(self, manifest: Manifest, tag: str | None = None) -> None:
         """Stores a manifest, under `tag` if one is given. Raises Corrupt if the registry changes its digest."""
@@ -104,32 +160,41 @@ class Client:
         )
         if (stored := response.headers.get("Docker-Content-Digest", manifest.digest)) != manifest.digest:
             raise Corrupt(f"{self.repository} rewrote the manifest {manifest.digest} as {stored}")
+        self._manifests[manifest.digest] = manifest
+        self.pushed()
 
     def tags(self) -> list[str]:
         """Returns all tags. A repository that does not exist has none."""
+        return self._tags_of(self._pages(f"{self._root}/tags/list", {}))
+
+    def _tags_of(self, pages: Iterable[bytes]) -> list[str]:
         try:
-            pages = self._pages(f"{self._root}/tags/list", {})
             return [tag for page in pages for tag in msgspec.json.decode(page, type=_Tags).tags or ()]
         except (ValueError, RecursionError, msgspec.DecodeError) as error:
             raise Corrupt(f"{self.repository} did not answer with a list of tags") from error
 
     def referrers(self, digest: str) -> list[Descriptor] | None:
         """Returns the manifests whose subject is `digest`, or None where the registry has no referrers API."""
-        pages = self._pages(f"{self._root}/referrers/{digest}", {"Accept": OCI_INDEX})
+        pages = self._pages(f"{self._root}/referrers/{digest}", {"Accept": OCI_INDEX}, _NOT_OFFERED)
         where = f"the list of referrers of {self.repository}@{digest}"
-        return [child for page in pages for child in Manifest.parse(page, where).children] if pages else None
+        # A proxy may answer a path that it does not know with a web page.
+        if not pages or not pages[0].lstrip().startswith(b"{"):
+            return None
+        return [child for page in pages for child in Manifest.parse(page, where).children]
 
-    def _pages(self, first: str, headers: dict[str, str]) -> list[bytes]:
+    def _pages(self, first: str, headers: dict[str, str], absent: tuple[int, ...] = (404,)) -> list[bytes]:
+        if self._is_new:
+            return []
         pages: list[bytes] = []
         visited, target = set(), first
         while target not in visited and len(pages) < _MOST_PAGES:
             visited.add(target)
             # A later page that is missing must not pass for the end of the list.
-            expect = (200,) if pages else (200, 404)
+            expect = (200,) if pages else (200, *absent)
             response, page = self._http.request(
                 "GET", target, self._read, expect=expect, headers=headers, limit=LARGEST_DOCUMENT
             )
-            if response.status_code == 404:
+            if response.status_code != 200:
                 return []
             pages.append(page)
             if "next" not in response.links:
@@ -139,6 +204,8 @@ class Client:
 
     def has_blob(self, digest: str) -> bool:
         """Returns whether the repository holds this blob."""
+        if self._is_new:
+            return False
         response, _ = self._http.request(
             "HEAD", f"{self._root}/blobs/{digest}", self._read, expect=(200, 404)
         )
@@ -157,6 +224,11 @@ class Client:
             raise Corrupt(f"{self.repository}: the blob {blob.digest} came with the digest {digest_of(data)}")
         self._documents[blob.digest] = data
         return data
+
+    def put_document(self, data: bytes) -> None:
+        """Stores a blob that is small enough to hold."""
+        self.put_blob(digest_of(data), data)
+        self._documents[digest_of(data)] = data
 
     def stream(self, blob: Descriptor) -> Iterator[bytes]:
         """Yields a blob in pieces. Raises Corrupt in place of the last piece if it does not have its digest."""

@@ -50,7 +50,7 @@ def copy(
     def copy_manifest(manifest: Manifest, tag: str | None, depth: int) -> None:
         if depth > DEEPEST_INDEX:
             raise Corrupt(f"{source.repository} nests indexes deeper than the limit of {DEEPEST_INDEX}")
-        if destination.manifest(manifest.digest) is None:
+        if destination.resolve(manifest.digest) is None:
             in_parallel(copy_blob, {blob.digest: blob for blob in manifest.blobs}.values())
             for child in manifest.children:
                 copy_manifest(source.required_manifest(child.digest), None, depth + 1)

@@ -29,6 +29,15 @@ _TRANSIENT = (408, 429, 500, 502, 503, 504)
 # A token is replaced this long before its end, so that it does not run out on the way.
 _TOKEN_MARGIN_SECONDS = 10
 _LARGEST_SMALL_ANSWER = 1 << 20
+REMEDIES = {
+    405: "The registry does not allow that. For `prune`, enable deletion there. Where only the registry's own API "
+    "can delete, as on GHCR, give that the digests which `prune --dry --json` lists.",
+    412: "The registry serves only signed images, as a Harbor project can be set to. imagegate must read an image "
+    "before it signs it, and its own indexes are not signed. Release to a project without that rule, and deploy "
+    "by the digest that `invoke resolve` prints, or replicate the release to the signed-only project.",
+    415: "The registry takes only OCI media types, and the engine pushes Docker's. In zot, set "
+    '`"http": {"compat": ["docker2s2"]}`. Or push from an engine with the containerd store, or from Podman.',
+}
 
 # A function gives a fresh stream for each attempt.
 Body = bytes | Callable[[], Iterable[bytes]] | None
@@ -164,7 +173,8 @@ class Transport:
                 {"Authorization": authorization} if authorization and _origin(url) == _origin(owner) else {}
             )
             response = self._send(method, url, {**headers, **login}, body)
-            if not response.is_redirect:
+            # GHCR sends the referrers path to a page that is rate-limited, and no list.
+            if not response.is_redirect or (response.status_code == 303 and "/referrers/" in url):
                 return response
             response.close()
             url = urljoin(url, response.headers["Location"])
@@ -245,7 +255,9 @@ class Transport:
             return Broken(problem, _retry_after(response.headers.get("Retry-After", "")))
         if status in (401, 403):
             return Unavailable(problem, remedy=f"Log in as a user who may do this: docker login {self.host}")
-        return Unavailable(problem, remedy="Check the registry's name, settings and log.")
+        return Unavailable(
+            problem, remedy=REMEDIES.get(status) or "Check the registry's name, settings and log."
+        )
 
 
 def _read(response: requests.Response, limit: int) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from imagegate import console
 from imagegate.attest.records import short, shown_time
 from imagegate.channels.events import ChannelStatus, Event, MoveOutcome
-from imagegate.gate.reasons import dismissal_message, failure_line, waiver_message
+from imagegate.gate.reasons import change_message, dismissal_message, failure_line, waiver_message
 from imagegate.verify.evidence import Evidence
 
 _PROMOTED = {"moved": "is now", "would move": "would become", "in place": "is already"}
@@ -27,6 +27,8 @@ def print_move(outcome: MoveOutcome) -> None:
             console.say(f"  {waiver_message(record.waiver)}", "yellow")
         if record.dismissal:
             console.say(f"  {dismissal_message(record.dismissal)}", "yellow")
+    for change in move.changes:
+        console.say(f"  {change_message(change, move.reason)}", "yellow")
     if outcome.further:
         console.say(f"To go further back: {outcome.further}")
 

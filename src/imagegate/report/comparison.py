@@ -31,6 +31,7 @@ class Release:
     stages: Sequence[StageResult]
     # Why no commit says what it was released from, if none does.
     source_caution: str = ""
+    accepted_changes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class MeasurementChange:
     name: str
     before: Measurement | None
     after: Measurement | None
+    # None where nothing says which way is better, or the values cannot be compared.
+    direction: Literal["better", "worse"] | None = None
 
 
 @dataclass(frozen=True)
@@ -191,7 +194,7 @@ def measurement_changes(
         for name in {**news, **olds}:
             old, new = olds.get(name), news.get(name)
             if old is None or new is None or _has_moved(old, new):
-                yield MeasurementChange(stage.name, name, old, new)
+                yield MeasurementChange(stage.name, name, old, new, _direction(old, new))
 
 
 def _ran(stage: StageResult) -> bool:
@@ -207,4 +210,12 @@ def _has_moved(old: Measurement, new: Measurement) -> bool:
         return True
     if isinstance(old.value, str) or isinstance(new.value, str):
         return old.value != new.value
-    return abs(new.value - old.value) > NOISE * abs(old.value)
+    return abs(new.value - old.value) > (NOISE if new.is_speed else 0) * abs(old.value)
+
+
+def _direction(old: Measurement | None, new: Measurement | None) -> Literal["better", "worse"] | None:
+    if not (old and new and old.unit == new.unit and (better := new.direction or old.direction)):
+        return None
+    if isinstance(old.value, str) or isinstance(new.value, str) or old.value == new.value:
+        return None
+    return "better" if (new.value > old.value) == (better == "higher") else "worse"

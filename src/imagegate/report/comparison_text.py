@@ -23,7 +23,11 @@ def print_comparison(variant: str, old: Release, new: Release, found: Comparison
     """Prints what differs, and names what is the same and what could not be compared."""
     console.say(f"{variant}: from {_title(old)} to {_title(new)}", "bold")
     for release in (old, new):
-        notes = [release.source_caution, *(stage.note for stage in release.stages if stage.is_excused)]
+        notes = [
+            release.source_caution,
+            *release.accepted_changes,
+            *(stage.note for stage in release.stages if stage.is_excused),
+        ]
         for note in filter(None, notes):
             console.say(f"{_title(release)}: {note}", "yellow")
     if old.digest == new.digest:
@@ -111,4 +115,5 @@ def _measurement_change(change: MeasurementChange) -> Change:
             limits
         )
 
-    return Change(f"{change.stage}: {change.name}", shown(change.before), shown(change.after))
+    after = f"{shown(change.after)}: {change.direction}" if change.direction else shown(change.after)
+    return Change(f"{change.stage}: {change.name}", shown(change.before), after)

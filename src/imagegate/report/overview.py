@@ -1,5 +1,6 @@
 """All that a report says of one image, gathered once for the page, JUnit and Markdown."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -7,6 +8,7 @@ from imagegate.attest.records import Commit, Patch, short
 from imagegate.channels.events import Event
 from imagegate.config.pins import Pins
 from imagegate.report.stage_results import StageResult
+from imagegate.report.trends import Trend
 from imagegate.report.verdict import ChannelView, Headline
 
 
@@ -35,6 +37,9 @@ class Overview:
     pushed_by: str = ""
     channels: tuple[ChannelView, ...] = ()
     history: tuple[Event, ...] = ()
+    # Over the newest releases of the channel that `trend_channel` names.
+    trends: Sequence[Trend] = ()
+    trend_channel: str = ""
 
     @property
     def version(self) -> str:

@@ -9,7 +9,7 @@ from imagegate.attest.records import Attestations
 from imagegate.config.channels import Channel
 from imagegate.gate import judge
 from imagegate.gate.reasons import DISTRUST, dismissal_message, superseded_message, waiver_message
-from imagegate.gate.stage_status import StageRule, StageStatus, stage_status
+from imagegate.gate.stage_status import StageRule, StageStatus, is_difference, stage_status
 from imagegate.verify.evidence import Evidence, Measurement
 
 # stale      the check has changed since it ran
@@ -71,7 +71,13 @@ def _result(status: StageStatus, accepted: Collection[str], notes: Sequence[str]
     is_unanswered = status.state in ("stale", "no-evidence", "not-run") and status.superseded
     signed = status.superseded[-1] if is_unanswered else status.evidence
     state: State
-    if status.state in ("passed", "failed", "waived", "untrusted"):
+    if status.state == "passed" and signed and signed.value.against and is_difference(signed.value):
+        state = "passed" if signed.record in accepted else "failed"
+        notes = [
+            f"It differs from a release of {signed.value.against.channel}, which concerns that channel alone",
+            *notes,
+        ]
+    elif status.state in ("passed", "failed", "waived", "untrusted"):
         state = status.state
     elif is_unanswered:
         state = "failed"

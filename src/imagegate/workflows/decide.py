@@ -62,6 +62,8 @@ def promote(
     variant: str, tag: str, digest: str, channel: str, overrides: Overrides, dry: bool
 ) -> ChannelMoved:
     """Moves the channel to the image if the gate agrees, and otherwise raises Refused."""
+    if overrides.accepted_changes or overrides.reason:
+        overrides = replace(overrides, reason=decisions.checked_reason(overrides.reason))
     request = promotion.PromotionRequest(image_name(tag, digest), channel, overrides)
     return _moved(promotion.promote(open_session(variant), request, dry=dry))
 

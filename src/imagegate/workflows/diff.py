@@ -65,10 +65,11 @@ def _read_release(session: RegistrySession, name: str) -> Release:
     ran = [
         rule for rule in release.rules.stages if any(e.value.stage == rule.stage for e in records.evidence)
     ]
-    stages = stage_results(
-        ran, records, session.config.channels.values(), {e.record for e in records.evidence}, now()
+    shown_as_run = release.accepted | {e.record for e in records.evidence if e.value.result == "passed"}
+    stages = stage_results(ran, records, session.config.channels.values(), shown_as_run, now())
+    return Release(
+        name, image.digest, image.images, records.build, stages, release.source_caution, release.changes
     )
-    return Release(name, image.digest, image.images, records.build, stages, release.source_caution)
 
 
 def _furthest_channel(session: RegistrySession) -> str:

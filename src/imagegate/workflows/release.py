@@ -115,7 +115,7 @@ def _plan(
 
 def _build(session: RegistrySession, variant: Variant) -> BuiltImage:
     session.signer(None)
-    session.home.client.ping()
+    session.home.client.prepare_push()
     return build_image(variant, connect(variant.config.runs_on))
 
 

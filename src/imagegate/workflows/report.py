@@ -8,9 +8,10 @@ from msgspec import UNSET, UnsetType
 
 from imagegate import console
 from imagegate.attest.patches import patches
-from imagegate.attest.records import now
-from imagegate.channels import status
+from imagegate.attest.records import ChannelMove, now
+from imagegate.channels import moves, status
 from imagegate.channels.events import Event
+from imagegate.channels.history import image_events, read_history
 from imagegate.channels.images.local import known_here
 from imagegate.channels.images.lookup import newest_push
 from imagegate.channels.images.release_record import ReleaseRecord, read_release_record, verdicts
@@ -30,10 +31,12 @@ from imagegate.report.formats.page import render_page
 from imagegate.report.overview import Overview
 from imagegate.report.recorded import recorded_pins
 from imagegate.report.stage_results import stage_results
+from imagegate.report.trends import trends
 from imagegate.report.verdict import channel_view, local_verdict, pushed_verdict
 from imagegate.workflows.opening import image_name, open_session
 from imagegate.workflows.results import Result, terminal_only
 
+_PLOTTED_RELEASES = 10
 _FILES = {"html": "report.html", "junit": "junit.xml", "markdown": "report.md"}
 _RENDERERS = {"html": render_page, "junit": render_junit, "markdown": render_markdown}
 
@@ -133,7 +136,9 @@ def pushed_overview(session: RegistrySession, name: str) -> Overview:
         reasons = {}
         cautions.append(f"The gate was not asked, and no stage was compared with its check: {error.problem}.")
 
-    history = status.read_history(session, list(policy))
+    # With its own events, however long ago those were.
+    newest, own = read_history(session, list(policy)), image_events(session, digest)
+    history = [*newest, *(event for event in own if event not in newest)]
     channels = tuple(
         channel_view(status.channel_status(session, name), digest, history, reasons.get(name))
         for name in policy
@@ -143,6 +148,8 @@ def pushed_overview(session: RegistrySession, name: str) -> Overview:
     known = {*(pins.stages if pins else ()), *(e.value.stage for e in rules.records.evidence)}
     listed = [rule for rule in rules.stages if not (pins and is_settled) or rule.stage in known]
     stages = stage_results(listed, rules.records, policy.values(), release.accepted, now())
+    held = (channel.name for channel in channels if channel.status.digest)
+    furthest = max(held, key=lambda name: len(session.config.promotion_path(name)), default="")
     rejections = [Event.of(rejection) for rejection in image.records.rejections if rejection.from_known_key]
     return Overview(
         variant=session.variant,
@@ -162,7 +169,14 @@ def pushed_overview(session: RegistrySession, name: str) -> Overview:
         pushed_by=build.by if build else "",
         channels=channels,
         history=tuple(history),
+        trends=trends(_promotions(session, furthest), digest, policy[furthest].no_worse) if furthest else (),
+        trend_channel=furthest,
     )
+
+
+def _promotions(session: RegistrySession, channel: str) -> list[ChannelMove]:
+    log, _ = moves.read_newest(session.store(channel), channel, session.keyring(channel), _PLOTTED_RELEASES)
+    return [move.value for move in log.moves if move.trusted and move.value.action == "promotion"]
 
 
 def local_overview(built: BuiltImage) -> Overview:

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from imagegate.channels.events import ChannelStatus, Event
+from imagegate.channels.history import NEWEST, read_history
 from imagegate.channels.session import RegistrySession
-from imagegate.channels.status import channel_status, read_history
+from imagegate.channels.status import channel_status
 from imagegate.config.repository import Repository
-from imagegate.workflows.results import Result
+from imagegate.errors import BadInput
+from imagegate.workflows.results import Result, terminal_only
 
 
 class Status(Result):
@@ -19,6 +21,7 @@ class History(Result):
     """The result of `history`."""
 
     history: Sequence[Event]
+    may_have_more: bool = terminal_only()
 
 
 def status(variant: str, channel: str) -> Status:
@@ -28,10 +31,16 @@ def status(variant: str, channel: str) -> Status:
     )
 
 
-def history(variant: str, channel: str) -> History:
-    """Returns the events of this variant's channel, newest first. An empty name stands for all."""
+def history(variant: str, channel: str, limit: str, everything: bool) -> History:
+    """Returns the newest events of this variant's channel, newest first. An empty name stands for all."""
+    if limit and not (limit.isascii() and limit.isdigit() and 0 < len(limit.lstrip("0")) < 7):
+        raise BadInput(
+            f"--limit={limit} is not a number of events", remedy="Give a whole number above 0, or --all."
+        )
+    most = None if everything else int(limit or NEWEST)
+    each = [read_history(session, names, most) for session, names in _chosen(variant, channel)]
     return History(
-        [event for session, names in _chosen(variant, channel) for event in read_history(session, names)]
+        [event for events in each for event in events], any(len(events) == most for events in each)
     )
 
 

@@ -34,6 +34,8 @@ def test_fault_23_twin_promotion_keeps_the_digest_and_carries_the_evidence(team,
     index = Manifest.index_of(image.descriptor for image in (*images, attestation))
     team.client().put_manifest(index)
     released = team.push("v1", index if kind == "index" else images[0])
+    for image in images if kind == "index" else ():
+        team.attest(released, *STAGES, image=image.digest)
     team.promote("v1", "dev")
     assert team.promote("v1", "stable").json["reference"] == f"{far}/mini:stable"
     there = team.client(far)
@@ -100,7 +102,7 @@ def test_what_other_tools_attached_is_carried_along(team, far):
     )
     scan = Manifest.of(content)
     client.put_manifest(scan)
-    team.store().complete_index(image.digest, [scan.as_referrer])
+    team.store().file(image.digest, {}, [scan.as_referrer])
     team.promote("v1", "stable")
     assert scan.digest in [entry.name for entry in team.store(far).about(image.digest)]
 
@@ -159,7 +161,7 @@ def test_a_registry_with_the_referrers_api_gets_no_index_and_cosign_finds_the_ev
     far = f"{proxy.host}/{team.registry.partition('/')[2]}/far"
     team.configure({"stable": {"registry": far}})
     image = team.release("v1")
-    assert not [tag for tag in team.client(far).tags() if tag.startswith("sha256-")]
+    assert image.digest.replace(":", "-") not in team.client(far).tags()
     assert len(team.client(far).referrers(image.digest)) == len([*STAGES, "build", "promotion"])
     accepted = cosign.verified(f"{far}/mini:stable", team.root / "pins/keys/ci.pub")
     assert {evidence["stage"] for evidence in accepted} == set(STAGES)

@@ -1,4 +1,4 @@
-"""Commands that are killed at each of their requests in turn, and commands that run at once."""
+"""Commands that are killed at each of their writes in turn, and commands that run at once."""
 
 import itertools
 import signal
@@ -14,11 +14,11 @@ from tests.support.releases import STAGES, Team
 
 
 def kill_at(number, proxy, workspace, *arguments):
-    """SIGKILL as request `number` arrives, which the registry never sees. False if there are not that many."""
+    """SIGKILL as write `number` arrives, which the registry never sees. False if there are not that many."""
     child, counter, started = forked.prepare(workspace, *arguments), itertools.count(1), threading.Event()
 
     def respond(request):
-        if next(counter) < number:
+        if not request.writes or next(counter) < number:
             return proxy.forward(request)
         started.wait()
         child.kill()
@@ -44,7 +44,7 @@ def attached(team, digest, registry=None):
     return {e.value.stage for e in records.evidence if e.trusted and e.value.result == "passed"}, kinds
 
 
-def test_killing_promote_at_each_request_leaves_the_channel_whole_and_a_rerun_finishes(tmp_path, proxy):
+def test_killing_promote_at_each_write_leaves_the_channel_whole_and_a_rerun_finishes(tmp_path, proxy):
     team = Team(tmp_path, proxy.host, stages=("files",))
     image = team.push("v1")
     for number in itertools.count(1):
@@ -59,7 +59,7 @@ def test_killing_promote_at_each_request_leaves_the_channel_whole_and_a_rerun_fi
         assert len(team.store(far).tagged(["promotion"])) == 1
         if not was_killed:
             break
-    assert number > 30
+    assert number > 15
 
 
 @pytest.mark.parametrize("command", ["promote --tag=v3 --to=dev", "rollback --channel=dev"])
@@ -82,7 +82,7 @@ def test_a_move_that_is_killed_before_its_tag_shows_as_unfinished_and_is_finishe
     assert len(watched.history()) == 3
 
 
-def test_killing_push_at_each_request_leaves_no_tag_without_evidence_and_a_rerun_finishes(
+def test_killing_push_at_each_write_leaves_no_tag_without_evidence_and_a_rerun_finishes(
     tmp_path, proxy, engine, slim_base
 ):
     team = Team(tmp_path, proxy.host, stages=("files",))
@@ -106,7 +106,7 @@ def test_killing_push_at_each_request_leaves_no_tag_without_evidence_and_a_rerun
         assert attached(team, digest) == whole
         if not was_killed:
             break
-    assert number > 30
+    assert number > 15
     team.promote("v1", "dev")
 
 

@@ -31,7 +31,7 @@ def attach_bundle(team, image, like, data):
     manifest = Manifest.of(msgspec.structs.replace(like.content, layers=(layer,), subject=image.descriptor))
     store.client.put_blob(layer.digest, data)
     store.client.put_manifest(manifest)
-    store.complete_index(image.digest, [manifest.as_referrer])
+    store.file(image.digest, {}, [manifest.as_referrer])
 
 
 @pytest.fixture
@@ -163,6 +163,9 @@ def test_fault_22_evidence_that_was_altered(team, lacking):
     forged["dsseEnvelope"]["payload"] = base64.b64encode(statement).decode()
     attach_bundle(team, lacking, manifest, json.dumps(forged).encode())
     team.delete(manifest.digest)
+    assert team.refusal("v1", "stable").reasons == {("failed", "answer")}
+    (copy,) = (tag for tag in team.client().tags() if tag.startswith("_gate.kept.") and "failed" in tag)
+    team.delete(team.holds(copy))
     refusal = team.refusal("v1", "stable")
     assert refusal.reasons == {("record-altered", "answer")}
     assert "was altered" in refusal.stderr
@@ -239,10 +242,11 @@ def test_only_a_rehearsal_channel_takes_a_stand_in_whatever_the_waiver_or_commit
     team.configure({"dev": {"rehearsal": True}, "stable": {"rehearsal": True}})
     commit(team.root)
     team.configure({"dev": {"rehearsal": True}})
+    commit(team.root, day=2)
     team.release("v1", ["dev"])
     assert team.status("dev")["stand_in"]
     team.run("waive", "--tag=v1", "--stage=answer", "--reason=please", "--expires=1d")
-    for flags in ([], ["--policy-commit=HEAD", "--allow-older", "--reinstate"]):
+    for flags in ([], ["--policy-commit=HEAD~1", "--allow-older", "--reinstate"]):
         assert team.refusal("v1", "stable", *flags).reasons == {("stand-in", None)}
 
 
@@ -330,7 +334,7 @@ def test_a_registry_that_has_died_is_status_5_and_no_verdict(tmp_path):
 
 @pytest.mark.usefixtures("impatient")
 @pytest.mark.parametrize(
-    "part", ["/tags/list", "/manifests/_gate.evidence", "/blobs/uploads", "/manifests/dev"]
+    "part", ["/tags/list", "/manifests/sha256-", "/blobs/sha256", "/blobs/uploads", "/manifests/dev"]
 )
 def test_a_registry_that_fails_midway_is_status_5_and_a_rerun_finishes(watched, proxy, part):
     image = watched.push("v1")

@@ -146,7 +146,7 @@ def test_status_shows_a_tag_that_was_moved_by_hand_and_a_rollback_undoes_it(team
 
 def test_an_old_promotion_that_is_tagged_again_does_not_become_the_newest(team):
     first, second = releases(team, 2)
-    old = next(entry for entry in team.store().tagged(["promotion"]) if entry.subject == short(first))
+    old = next(entry for entry in team.store().tagged(["promotion"]) if entry.key == short(first))
     team.client().put_manifest(team.client().manifest(old.name), old.name.replace(".1.dev", ".9.dev"))
     assert team.status("dev")["recorded"] == second
     team.change(0)

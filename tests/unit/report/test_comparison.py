@@ -83,11 +83,22 @@ def test_each_way_that_a_patched_file_can_differ():
         ({"value": "nan", "max": 102}, True),
     ],
 )
-def test_a_measurement_moves_by_a_tenth_or_across_its_limit_or_with_its_limit(now, has_moved):
-    before = stage("gdn", measurements=(Measurement(name="error", value=100, max=102),))
-    after = stage("gdn", measurements=(Measurement(name="error", **now),))
+def test_a_speed_moves_by_a_tenth_or_across_its_limit_or_with_its_limit(now, has_moved):
+    before = stage("gdn", measurements=(Measurement(name="error", value=100, max=102, unit="ms"),))
+    after = stage("gdn", measurements=(Measurement(name="error", unit="ms", **now),))
     assert bool(list(measurement_changes([before], [after]))) == has_moved
     assert not list(measurement_changes([before], [stage("gdn", "not-run")]))
+
+
+@pytest.mark.parametrize(
+    ("limits", "direction"), [({"min": 0.8}, "worse"), ({"better": "lower"}, "better"), ({}, None)]
+)
+def test_any_change_of_what_is_no_speed_shows_with_its_direction(limits, direction):
+    before, after = (
+        stage("eval", measurements=(Measurement(name="accuracy", value=value, **limits),))
+        for value in (0.945, 0.895)
+    )
+    assert [change.direction for change in measurement_changes([before], [after])] == [direction]
 
 
 def test_a_wheel_that_an_overlay_brings_counts_as_a_package():

@@ -61,7 +61,7 @@ def publish(
     first = session.store(place)
     first.write(manifest, drafts, signer)
     for store in (session.store(other) for other in session.places):
-        if store is not first and store.client.manifest(manifest.digest):
+        if store is not first and store.client.resolve(manifest.digest):
             store.receive(first, manifest)
 
 

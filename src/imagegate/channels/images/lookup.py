@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from imagegate import console
-from imagegate.attest import keys
-from imagegate.attest.records import Attestation, Build
+from imagegate.attest import keys, reading
+from imagegate.attest.records import Build
+from imagegate.attest.tag_index import RECENT
 from imagegate.channels.images import attaching
 from imagegate.channels.images.pushed import PushedImage, read_image
 from imagegate.channels.session import NothingPushed, RegistrySession
@@ -13,9 +14,11 @@ from imagegate.config.repository import Repository
 from imagegate.errors import BadInput, Unavailable
 from imagegate.reference import DOCKER_HUB, Reference
 from imagegate.registry import embedded
-from imagegate.registry.client import Client, in_parallel
+from imagegate.registry.client import Client
 from imagegate.registry.manifests import Manifest
 from imagegate.verify.evidence import Evidence
+
+_NEWEST_PUSHES = 3
 
 
 @dataclass(frozen=True)
@@ -132,10 +135,14 @@ def attach_evidence(repository: Repository, candidate: RegistryImage, evidence: 
 def newest_push(session: RegistrySession) -> str:
     """Returns the digest of the newest push. Only a trusted one counts, so a stranger's cannot become the default."""
     store, keyring = session.home, session.keyring(None)
-    records = in_parallel(lambda entry: store.read(entry, keyring), store.tagged(["build"]))
-    builds = [
-        r.value for r in records if isinstance(r, Attestation) and r.trusted and isinstance(r.value, Build)
-    ]
+    everything = store.tagged(["build"])
+    # The index of recent records lists pushes in the order that they were made.
+    newest = [entry for entry in store.index(RECENT) if entry.kind == "build"][-_NEWEST_PUSHES:]
+    builds: list[Build] = []
+    for entries in (newest, everything):
+        builds = builds or [
+            b.value for b in reading.read_entries(store, entries, keyring).of(Build) if b.trusted
+        ]
     if not builds:
         raise BadInput(
             f"{store.repository} has no push under a trusted key",

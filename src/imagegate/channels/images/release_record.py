@@ -9,6 +9,8 @@ from imagegate.channels.images.pushed import PushedImage, read_image
 from imagegate.channels.promotion import PromotionRequest, assess
 from imagegate.channels.session import RegistrySession
 from imagegate.gate.judge import Verdict
+from imagegate.gate.reasons import change_message
+from imagegate.gate.stage_status import is_difference
 from imagegate.reference import Reference
 
 
@@ -30,8 +32,19 @@ class ReleaseRecord:
 
     @property
     def accepted(self) -> set[str]:
-        """The records that its promotions rested on."""
-        return {record.record for promotion in self.promotions for record in promotion.accepted}
+        """The records that its promotions rested on. A difference is among them once its own channel has taken it."""
+        entered = {promotion.channel for promotion in self.promotions}
+        results = (e for e in self.image.records.evidence if e.value.against and is_difference(e.value))
+        settled = {
+            e.record: e.value.against is not None and e.value.against.channel in entered for e in results
+        }
+        rested_on = {record.record for promotion in self.promotions for record in promotion.accepted}
+        return {record for record in (*rested_on, *settled) if settled.get(record, True)}
+
+    @property
+    def changes(self) -> list[str]:
+        """A line on each difference from an earlier release that a promoter accepted for it."""
+        return [change_message(change, each.reason) for each in self.promotions for change in each.changes]
 
     @property
     def source_caution(self) -> str:

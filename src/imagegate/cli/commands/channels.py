@@ -1,4 +1,4 @@
-"""`promote`, `rollback`, `reject`, `waive` and `dismiss`: decisions about images."""
+"""`promote`, `rollback`, `reject`, `waive`, `dismiss` and `prune`: decisions about images."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from imagegate import console
 from imagegate.cli.command import command, listed, required
 from imagegate.report import channels
 from imagegate.workflows import decide
+from imagegate.workflows import prune as pruning
 
 _TAG = "The image's version tag, or a channel that holds it."
 _REASON = "Why. It is shown wherever the image is."
@@ -25,6 +26,8 @@ _STAGE_HELP = {
     reinstate="Take an image that was rolled back from this channel, or a new build of rejected inputs.",
     allow_older="Take an image that is older than the one in the channel.",
     policy_commit="Judge by the pins, stages and channel terms of this commit. Keys are today's.",
+    accept_change="Take a difference from the channel's release in this stage or measurement. May be repeated.",
+    reason="Why, for the history. --accept-change needs it.",
 )
 def promote(
     variant: str = "",
@@ -35,11 +38,18 @@ def promote(
     allow_older: bool = False,
     policy_commit: str = "",
     allow_dirty: bool = False,
+    accept_change: Sequence[str] = (),
+    reason: str = "",
     dry: bool = False,
 ) -> decide.ChannelMoved:
     """Ask the gate and, if it agrees, move the channel's tag to the image."""
     overrides = decide.Overrides(
-        reinstate=reinstate, allow_older=allow_older, allow_dirty=allow_dirty, policy_commit=policy_commit
+        reinstate=reinstate,
+        allow_older=allow_older,
+        allow_dirty=allow_dirty,
+        policy_commit=policy_commit,
+        accepted_changes=tuple(accept_change),
+        reason=reason,
     )
     result = decide.promote(variant, tag, digest, required("to", to), overrides, dry)
     channels.print_move(result.outcome)
@@ -124,4 +134,21 @@ def dismiss(
     result = decide.answer_for_stage(variant, tag, digest, *given, listed(enable), dry)
     headline = f"{'Would dismiss' if dry else 'Dismissed'} these failures of {result.variant}"
     channels.print_answer(headline, result.digest, result.image_id, result.answered)
+    return result
+
+
+@command(
+    "invoke prune --variant=cpu --keep=5 --older-than=30d",
+    keep="How many earlier releases each channel can still roll back to. As many of the newest pushes stay.",
+    older_than="Leave what was pushed within this time, such as 30d.",
+)
+def prune(variant: str = "", keep: str = "", older_than: str = "", dry: bool = False) -> pruning.Pruned:
+    """Delete old builds, their controls and their passes from the registry. Bad news and history stay."""
+    result = pruning.prune(variant, required("keep", keep), older_than, dry)
+    if result.rows:
+        console.table(["repository", "digest", "tags"], result.rows)
+    freed = f"The registry's garbage collection can then free {console.size(result.bytes)}."
+    console.say(
+        f"{'Would remove' if dry else 'Removed'} {len(result.removed)} builds. {freed if result.removed else ''}"
+    )
     return result

@@ -23,11 +23,18 @@ def status(variant: str = "", channel: str = "") -> reading.Status:
     return result
 
 
-@command("invoke history --variant=cpu --channel=stable", **_HELP)
-def history(variant: str = "", channel: str = "") -> reading.History:
+@command(
+    "invoke history --variant=cpu --channel=stable",
+    **_HELP,
+    limit="How many events of each variant. Default: 20.",
+    all="Every event.",
+)
+def history(variant: str = "", channel: str = "", limit: str = "", all: bool = False) -> reading.History:
     """List promotions, rollbacks, rejections, waivers and dismissals, newest first."""
-    result = reading.history(variant, channel)
+    result = reading.history(variant, channel, limit, all)
     channels.print_history(result.history)
+    if result.may_have_more:
+        console.say("These are the newest. --all shows every event.", "dim")
     return result
 
 

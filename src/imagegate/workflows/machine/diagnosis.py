@@ -11,6 +11,7 @@ from typing import Literal
 
 from imagegate import console
 from imagegate.attest import keys
+from imagegate.attest.tag_index import RECENT, index_tag
 from imagegate.channels.session import RegistrySession
 from imagegate.config.repository import Repository
 from imagegate.config.variant import RecipeBase, VariantConfig
@@ -24,6 +25,7 @@ from imagegate.image.variant import Variant
 from imagegate.kernels.compilers.host import installed
 from imagegate.kernels.plan import load_plans
 from imagegate.registry import embedded
+from imagegate.registry.probe import probe
 from imagegate.verify.definition import definitions
 from imagegate.verify.devices import NVIDIA
 from imagegate.workflows.results import Result
@@ -211,8 +213,8 @@ def _registries(repository: Repository, variant: str) -> Diagnosis:
     reached = []
     for place in session.places:
         if registry := session.registry(place):
-            session.store(place).client.ping()
-            reached.append(f"{registry} answers")
+            found = probe(session.store(place).client, index_tag(RECENT))
+            reached.append(f"{registry} answers: {', '.join(found)}")
         elif (own := _embedded_registry()).result == "ok":
             reached.append(own.detail)
         else:
