@@ -11,6 +11,12 @@ from pathlib import Path
 
 PROJECT = Path(__file__).parents[2]
 CASES = PROJECT / "tests" / "cases"
+# The process tells its own peak. `ru_maxrss` would count the builder's, and pytest's from before the exec.
+_PEAK = """
+import atexit, re, runpy, sys
+atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1], file=sys.stderr))
+runpy.run_module("imagegate", run_name="__main__")
+"""
 
 
 @dataclass(frozen=True)
@@ -96,3 +102,10 @@ class Workspace:
         assert "\nTraceback (most recent call last)" not in f"\n{stderr}", stderr
         assert status in (None, outcome.status), f"exit {outcome.status}\n{outcome.text}"
         return outcome
+
+    def peak_bytes(self, *arguments):
+        """Run a command that must succeed, and give the most memory that it held."""
+        argv, env = [sys.executable, "-c", _PEAK, *arguments], {**os.environ, **self.env}
+        done = subprocess.run(argv, cwd=self.root, env=env, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+        return int(done.stderr.split()[-1]) << 10

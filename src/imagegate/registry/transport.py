@@ -32,7 +32,7 @@ _LARGEST_SMALL_ANSWER = 1 << 20
 REMEDIES = {
     405: "The registry does not allow that. For `prune`, enable deletion there. Where only the registry's own API "
     "can delete, as on GHCR, give that the digests which `prune --dry --json` lists.",
-    412: "The registry serves only signed images, as a Harbor project can be set to. imagegate must read an image "
+    412: "The project serves only signed or scanned images, as Harbor can be set to. imagegate must read an image "
     "before it signs it, and its own indexes are not signed. Release to a project without that rule, and deploy "
     "by the digest that `invoke resolve` prints, or replicate the release to the signed-only project.",
     415: "The registry takes only OCI media types, and the engine pushes Docker's. In zot, set "

@@ -4,7 +4,6 @@ import json
 import os
 import secrets
 import subprocess
-import sys
 
 import pytest
 
@@ -271,14 +270,6 @@ def test_good_overlay_over_many_folders_with_podman(workspace, wide, engine, pod
     assert_only_the_edits_differ(other, wide, workspace.run("build-image", "--json").json["image"])
 
 
-# Runs a command in this process, so that the peak is its own, and not that of the builder or the registry.
-PEAK = """
-import atexit, re, runpy, sys
-atexit.register(lambda: print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1], file=sys.stderr))
-runpy.run_module("imagegate", run_name="__main__")
-"""
-
-
 def test_good_large_kit_ships_in_less_memory_than_its_size(slim, engine, derive, slim_base):
     size = int(os.environ.get("KIT_MEGABYTES", "200")) << 20
     slim.edit(VARIANT, "overlays:", "kit: kit\noverlays:")
@@ -286,17 +277,7 @@ def test_good_large_kit_ships_in_less_memory_than_its_size(slim, engine, derive,
         file.truncate(size)
     move = ["pin", f"--base={derive('LABEL newer=1', base=slim_base)}"]
     for command in (["pin"], move, ["build-image"], ["release", "--to=stable"]):
-        env = {**os.environ, **slim.env}
-        done = subprocess.run(
-            [sys.executable, "-c", PEAK, *command],
-            cwd=slim.root,
-            env=env,
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        assert done.returncode == 0, done.stderr
-        assert int(done.stderr.split()[-1]) << 10 < 160 << 20
+        assert slim.peak_bytes(*command) < 160 << 20
     image = slim.run("build-image", "--json").json["image"]
     assert run_python(engine, image, f"import os; print(os.path.getsize('{SITE}/demo/weights.bin'))") == str(
         size

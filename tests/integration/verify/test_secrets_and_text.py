@@ -1,7 +1,6 @@
 """Secrets stay out of the registry, a stage's words stay text, and the largest additions are named."""
 
 import json
-import os
 import re
 import zipfile
 from xml.etree import ElementTree
@@ -200,10 +199,7 @@ def test_fault_58_build_image_names_a_cache_that_a_later_step_deleted(slim):
 def test_good_a_host_stage_that_prints_a_gigabyte_on_one_line_ships(slim):
     add_stage(slim, "{name: scan, check: host, command: [head, -c, '1000000000', /dev/zero]}")
     slim.run("pin")
-    with slim.start("release", "--tag=v1", "--to=stable") as release:
-        _, status, usage = os.wait4(release.pid, 0)
-        assert status == 0, release.stderr.read()
-    assert usage.ru_maxrss < 300_000
+    assert slim.peak_bytes("release", "--tag=v1", "--to=stable") < 300e6
 
 
 def test_a_layer_that_is_larger_than_expected_or_occurs_twice_is_still_read(engine, derive):

@@ -126,8 +126,9 @@ def _interpreter_files() -> Iterator[str]:
 def _linked_libraries(files: Iterable[str]) -> Iterator[str]:
     binaries = [path for path in files if re.search(r"\.so(\.|$)", path) or "/bin/" in path]
     # With the loader's defaults, as in the image.
-    listing = process.run(["ldd", *binaries], env={"LD_LIBRARY_PATH": ""}).output
-    yield from re.findall(r"^\t(?:\S+ => )?(/.*) \(0x", listing, re.MULTILINE)
+    lines: list[str] = []
+    process.run(["ldd", *binaries], env={"LD_LIBRARY_PATH": ""}, on_line=lines.append)
+    yield from re.findall(r"^(?:\S+ => )?(/.*) \(0x", "\n".join(lines), re.MULTILINE)
 
 
 def _with_links(path: str) -> Iterator[str]:
