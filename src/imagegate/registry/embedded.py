@@ -1,6 +1,7 @@
 """The registry that imagegate runs on loopback when none is configured."""
 
 import http.client
+import json
 import socket
 from collections.abc import Callable
 from pathlib import Path
@@ -95,8 +96,10 @@ def answers(port: int) -> bool:
 def _launch_program(port: int) -> None:
     program = process.require_program(PROGRAM, "docker-registry")
     config = folder() / "config.yml"
-    storage.write_atomically(config, b"version: 0.1\nstorage: {filesystem: {}}\n")
     data = str(folder() / "data")
+    # The file names the data too, for `docker-registry garbage-collect`.
+    content = {"version": "0.1", "storage": {"filesystem": {"rootdirectory": data}}}
+    storage.write_atomically(config, json.dumps(content, ensure_ascii=False).encode())
     variables = [f"{name}={value}" for name, value in settings(f"127.0.0.1:{port}", data).items()]
     # A clean environment: it takes every REGISTRY_* for a setting, and Podman's REGISTRY_AUTH_FILE stops it.
     daemon().start(["env", "-i", *variables, program, "serve", str(config)], lambda: answers(port))

@@ -33,6 +33,14 @@ def test_commands_at_once_share_one_registry_which_keeps_its_images_and_its_port
     assert embedded.running_host() == host
 
 
+def test_its_file_is_all_that_the_garbage_collection_needs():
+    kept, deleted = put_image(client()), put_image(client())
+    client().delete_manifest(deleted.digest)
+    embedded_host.stop()
+    assert process.run([embedded.PROGRAM, "garbage-collect", embedded.folder() / "config.yml"]).status == 0
+    assert [client().has_blob(image.layers[0].digest) for image in (kept, deleted)] == [True, False]
+
+
 def test_it_moves_when_another_registry_has_taken_its_port(registry):
     image = put_image(client())
     embedded_host.stop()
