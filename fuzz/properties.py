@@ -21,7 +21,7 @@ from imagegate.config.reading import checksums
 from imagegate.errors import BadInput
 from imagegate.image.build.dockerfile import parser, strict_shell
 from imagegate.kernels import gpus
-from imagegate.overlay.diffs import reader, series, unified
+from imagegate.overlay.diffs import placing, reader, series, unified
 from imagegate.overlay.document import Document, Unfit
 from imagegate.overlay.edits.changes import Overlap, render
 from imagegate.verify.checks.script.probes import results_file
@@ -128,9 +128,9 @@ def _looks_applied(hunk: unified.Hunk, text: str) -> bool:
 
 def _patched(text: str, hunks: Sequence[unified.Hunk]) -> str | None:
     with contextlib.suppress(Unfit, Overlap):
-        found = [unified.hunk_sites(hunk, Document(text, is_python=False)) for hunk in hunks]
-        if all(len(sites) == 1 for sites in found):
-            return render(text, [("diff", change) for (site,) in found for change in site.changes])
+        sites = placing.place(hunks, Document(text, is_python=False), "generated")
+        if all(sites):
+            return render(text, [("diff", change) for site in sites if site for change in site.changes])
     return None
 
 

@@ -11,7 +11,7 @@ from fuzz.targets import TARGETS
 from imagegate.binary.cuda.ptx_scan import scan
 from imagegate.config.reading import checksums
 from imagegate.errors import BadInput
-from imagegate.overlay.diffs import reader, unified
+from imagegate.overlay.diffs import placing, reader
 from imagegate.overlay.document import Document, Unfit
 from imagegate.reference import Reference
 
@@ -47,7 +47,7 @@ def test_a_diff_cannot_end_the_file_in_its_middle_or_on_an_empty_line(body):
 def test_a_hunk_among_repeated_lines_is_not_taken_for_applied():
     (file,) = reader.parse("--- a\n+++ b\n@@ -3,2 +3,3 @@\n x\n x\n+x\n")
     with pytest.raises(Unfit, match="lines repeat at line 3"):
-        unified.hunk_sites(file.hunks[0], Document("a\nx\nx\nx\n"))
+        placing.hunk_sites(file.hunks[0], Document("a\nx\nx\nx\n"))
 
 
 def test_the_length_of_a_name_counts_the_library_that_docker_hub_puts_before_it():

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from imagegate.attest.records import Commit
-from imagegate.config.overlay import Copy, Diff, Prebuilt, Wheel
+from imagegate.config.overlay import Copy, Diff, Prebuilt, Run, Wheel
 from imagegate.config.repository import POLICY_FILE
 from imagegate.errors import BadInput, Reason, Refused
 from imagegate.host import git
@@ -90,6 +90,9 @@ def _sources(variant: Variant) -> Iterator[str]:
         )
         named = (getattr(edit, str(edit.__struct_config__.tag)) for edit in edits)
         yield from (f"overlays/{overlay}/{name}" for name in (DEFINITION, *named))
+        # A script may read any file of its folder.
+        if any(isinstance(edit, Run) for edit in variant.overlay_definitions[overlay].edits):
+            yield f"overlays/{overlay}"
     for kernel in variant.pins.kernels:
         files = (f"{kernel.name}/kernel.yaml", "settings.yaml", f"toolchains/{kernel.toolchain}.yaml")
         yield from (f"kernels/{name}" for name in (*files, *kernel.sources, *kernel.python))

@@ -154,7 +154,7 @@ class Clamp(PlacedEdit, frozen=True, kw_only=True, tag="clamp"):
 
 
 class Diff(BaseEdit, frozen=True, kw_only=True, tag="diff"):
-    """Apply a unified diff. Its context must match exactly, at any line. `file` renames or picks files."""
+    """Apply a unified diff. Its context must match exactly, as for `git apply`. `file` renames or picks files."""
 
     diff: Annotated[
         Text,
@@ -166,6 +166,30 @@ class Diff(BaseEdit, frozen=True, kw_only=True, tag="diff"):
         Annotated[int, Meta(ge=0)] | None,
         doc("Leading folders to drop. Default: git's prefixes, such as `a/` and `b/`."),
     ] = None
+    into: Annotated[
+        Text | None, doc("The folder that the diff's paths start from: as Python imports it, or absolute.")
+    ] = None
+    exclude: Annotated[
+        Texts | None, doc("Files or folders of the diff to go without, such as `tests/*`. Takes a list.")
+    ] = None
+
+
+class Run(BaseEdit, frozen=True, kw_only=True, tag="run"):
+    """Run a script in the image, as root and with no network. What it changes is pinned."""
+
+    run: Annotated[
+        Texts, doc("The command as a list, or a line for `sh -e`. It starts in the overlay's folder.")
+    ]
+    timeout: Annotated[float, Meta(gt=0, le=86400), doc("Seconds after which it is stopped.")] = 900
+
+    def __post_init__(self) -> None:
+        if self.file or self.may_lack:
+            raise ValueError("a script chooses its own files\nRemove `file` and `may_lack`.")
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        """Returns the program and its arguments."""
+        return ("/bin/sh", "-ec", self.run) if isinstance(self.run, str) else self.run
 
 
 class Copy(BaseEdit, frozen=True, kw_only=True, tag="copy"):
@@ -222,11 +246,11 @@ class Alternatives(BaseEdit, frozen=True, kw_only=True, tag="alternatives"):
                 )
 
 
-Edit = InPlaceEdit | Alternatives | Diff | Copy | Delete | Wheel | Prebuilt
+Edit = InPlaceEdit | Alternatives | Diff | Run | Copy | Delete | Wheel | Prebuilt
 
 
 class Overlay(Settings, frozen=True, kw_only=True):
-    """Changes to a base's files. All edits look at the files as the overlay finds them."""
+    """Changes to a base's files. Unless a script stands between them, all edits look at the same files."""
 
     format: Format = 1
     description: Annotated[str, doc("What it is for.")] = ""

@@ -1,8 +1,9 @@
 """The part of a pin file that holds overlays."""
 
 from collections.abc import Collection, Iterator
+from typing import Annotated
 
-from imagegate.config.schema import Settings, Sha256
+from imagegate.config.schema import Settings, Sha256, shaped
 
 
 class EditPin(Settings, frozen=True, kw_only=True):
@@ -24,8 +25,12 @@ class FilePin(Settings, frozen=True, kw_only=True):
     after: Sha256 | None
     # What the result imports or reads from other modules and the input did not, as `module:dotted.name`.
     imports: tuple[str, ...] = ()
-    # Set where a diff changes the file's mode.
+    # Set where a diff changes the file's mode, and where a copy changes a mode that is pinned.
     executable: bool | None = None
+    # Where it leads, if it is a symbolic link. `after` is then a hash of that.
+    link: str | None = None
+    # Set where a script leaves the file: its mode in octal, and its owner and group, as `644 0:0`.
+    permissions: Annotated[str, shaped(r"^[0-7]{1,4} \d+:\d+$", "a mode and an owner")] | None = None
 
 
 class OverlayPin(Settings, frozen=True, kw_only=True):
@@ -66,11 +71,28 @@ def final_modes(overlays: Collection[OverlayPin], enabled: Collection[str]) -> d
     """Returns whether each file of that image is executable, of those whose mode a diff changes."""
     modes: dict[str, bool] = {}
     for file in _applied(overlays, enabled):
-        if file.after is None:
+        if file.after is None or file.permissions or file.link:
             modes.pop(file.path, None)
-        elif file.executable is not None:
+        if file.after and file.executable is not None:
             modes[file.path] = file.executable
     return modes
+
+
+def final_permissions(overlays: Collection[OverlayPin], enabled: Collection[str]) -> dict[str, str]:
+    """Returns the mode and owner of each file of that image that a script left. `final_modes` go on top."""
+    found: dict[str, str] = {}
+    for file in _applied(overlays, enabled):
+        if file.after is None or file.link:
+            found.pop(file.path, None)
+        elif file.permissions:
+            found[file.path] = file.permissions
+    return found
+
+
+def final_links(overlays: Collection[OverlayPin], enabled: Collection[str]) -> dict[str, str]:
+    """Returns the target of each symbolic link that the overlays leave in that image."""
+    last = {file.path: file.link for file in _applied(overlays, enabled)}
+    return {path: target for path, target in last.items() if target}
 
 
 def _applied(overlays: Collection[OverlayPin], enabled: Collection[str]) -> Iterator[FilePin]:

@@ -3,7 +3,14 @@
 from collections.abc import Collection
 
 from imagegate.config.kernel_pins import KernelPin
-from imagegate.config.overlay_pins import OverlayPin, base_hashes, final_hashes, final_modes
+from imagegate.config.overlay_pins import (
+    FilePin,
+    OverlayPin,
+    base_hashes,
+    final_hashes,
+    final_modes,
+    final_permissions,
+)
 from imagegate.config.reading import yaml_file
 from imagegate.config.schema import Format, Settings, Sha256
 from imagegate.hashing import fingerprint
@@ -39,6 +46,8 @@ class Pins(Settings, frozen=True, kw_only=True):
     base: BasePin
     # Each `name==version` of the variant's `requirements`, to a hash of the hashes that are listed for it.
     requirements: dict[str, Sha256] = {}
+    # The Python files of the base's packages that a plain Dockerfile's own steps change. None: they are not watched.
+    template: tuple[FilePin, ...] | None = None
     overlays: tuple[OverlayPin, ...] = ()
     # Each touched file's real path in the image, then that of any twin.
     locations: dict[str, tuple[str, ...]] = {}
@@ -58,7 +67,9 @@ class Pins(Settings, frozen=True, kw_only=True):
             if after != before[path]
         }
         modes = final_modes(self.overlays, enabled)
-        return fingerprint(self.base, changed, self.kernels, *filter(None, [self.requirements, modes]))
+        # Each is left out where it is empty, so that pins which lack it keep their hash.
+        newer = [self.requirements, modes, final_permissions(self.overlays, enabled), self.template]
+        return fingerprint(self.base, changed, self.kernels, *filter(None, newer))
 
     def diagnostic_overlays(self, enabled: Collection[str] = ()) -> tuple[str, ...]:
         """Returns the diagnostic overlays that are on, with `enabled` switched on beside the defaults."""

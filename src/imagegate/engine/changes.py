@@ -1,10 +1,13 @@
-"""What has changed in a container since it was made. Files are read into memory, and never unpacked."""
+"""What has changed in a container since it was made. Its files are read as streams, and never unpacked."""
 
 import posixpath
-from collections.abc import Iterator
+import re
+import tarfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal
+from typing import IO, Literal
 
 import docker
 
@@ -12,6 +15,9 @@ from imagegate.engine import containers, files
 from imagegate.engine.client import Engine, Image
 
 _DELETED = 2
+# From this many files on, one request for their package or folder is quicker than one for each.
+_WORTH_A_FOLDER = 16
+_PACKAGE = re.compile(r".*/(?:site|dist)-packages/[^/]+|(?:/[^/]+){2,3}(?=/)")
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,9 @@ def status(engine: Engine, container: str, path: str) -> PathStatus | None:
     """Returns what stands at `path` in a container, or None. A link is not followed."""
     with engine.doing(f"look for {path} in a container"):
         answer = engine.api.head(engine.url(f"containers/{container}/archive"), params={"path": path})
-        if answer.status_code == 404:
+        # A file in the place of one of its folders gives 500.
+        if answer.status_code in (404, 500):
+            containers.Container(engine, container).state()
             return None
         answer.raise_for_status()
     entry, _ = files.described(path, answer)
@@ -79,12 +87,69 @@ def status(engine: Engine, container: str, path: str) -> PathStatus | None:
     return PathStatus("file" if entry.is_file else "special", entry.size, entry.mode)
 
 
-def read(engine: Engine, container: str, path: str) -> dict[str, bytes]:
-    """Returns the bytes of the regular file at `path`, or of each one below it, by absolute path."""
+def real_path(engine: Engine, container: str, path: str) -> str:
+    """Returns where an absolute path leads in a container, through all its links."""
+    real = "/"
+    for name in filter(None, path.split("/")):
+        real = posixpath.normpath(posixpath.join(real, name))
+        with engine.doing(f"look for {real} in a container"):
+            answer = engine.api.head(engine.url(f"containers/{container}/archive"), params={"path": real})
+        if answer.ok and (target := files.described(real, answer)[1]):
+            real = posixpath.normpath(posixpath.join(posixpath.dirname(real), target))
+    return real
+
+
+def below(engine: Engine, container: str, folder: str) -> list[str]:
+    """Returns the path of everything in a folder of a container, at any depth."""
     endpoint = f"containers/{container}/archive"
-    with engine.doing(f"read {path} from a container"), engine.tar_stream(endpoint, path=path) as archive:
-        found = containers.regular_files(archive)
-        return {posixpath.join(posixpath.dirname(path), name): data for name, data in found}
+    with engine.doing(f"list {folder} in a container"), engine.tar_stream(endpoint, path=folder) as archive:
+        return [posixpath.join(posixpath.dirname(folder), member.name) for member in archive]
+
+
+def entries(
+    engine: Engine, container: str, paths: Iterable[str]
+) -> Iterator[tuple[str, tarfile.TarInfo, IO[bytes] | None]]:
+    """Yields each of these paths that exists, with its tar header and, for a regular file, its content.
+
+    A link is not followed. Each content must be read before the next is asked for.
+    """
+    groups = defaultdict(set)
+    for path in paths:
+        groups[found[0] if (found := _PACKAGE.match(path)) else path].add(path)
+    with engine.doing("read files from a container"):
+        for folder, wanted in groups.items():
+            if len(wanted) >= _WORTH_A_FOLDER:
+                yield from _members(engine, container, folder, wanted)
+            for path in sorted(wanted):
+                yield from _members(engine, container, path, {path})
+
+
+def _members(
+    engine: Engine, container: str, root: str, wanted: set[str]
+) -> Iterator[tuple[str, tarfile.TarInfo, IO[bytes] | None]]:
+    """Leaves in `wanted` only the hard links, whose content the archive held under another name."""
+    if (found := status(engine, container, root)) is None or (found.kind != "folder" and wanted != {root}):
+        return
+    hard_links = set()
+    with engine.tar_stream(f"containers/{container}/archive", path=root) as archive:
+        for member in archive:
+            below = member.name.partition("/")[2]
+            if (path := f"{root}/{below}" if below else root) in wanted:
+                wanted.remove(path)
+                if member.islnk():
+                    hard_links.add(path)
+                else:
+                    yield path, member, archive.extractfile(member) if member.isfile() else None
+            if not wanted:
+                break
+    wanted.clear()
+    wanted.update(hard_links)
+
+
+def put(engine: Engine, container: str, archive: IO[bytes]) -> None:
+    """Unpacks a tar at the root of a container."""
+    with engine.doing("copy files into a container"):
+        engine.api.put_archive(container, "/", archive)
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from imagegate.errors import BadInput, Drift
 from imagegate.hashing import sha256_of_file
 from imagegate.host import blobs, wheels
 from imagegate.host.blobs import Allowance, Blob, Data
+from imagegate.overlay.file_types import Permissions
 from imagegate.overlay.paths import NEVER_COPIED, own_file
 
 MOST_BYTES = 2 << 30
@@ -36,6 +37,9 @@ class Content:
     executable: bool = False
     # A desktop left it beside the files that are meant.
     is_litter: bool = False
+    # For what a script left: the hash of the file that it found, and the new one's mode and owner.
+    made_from: str | None = None
+    permissions: Permissions | None = None
 
 
 @dataclass(frozen=True)
@@ -111,10 +115,15 @@ def _of_files(paths: dict[str, Path], origin: Path) -> dict[str, Content]:
 def _checked(name: str, shown_as: str, data: Data, mode: int) -> Content:
     content = Content(data, bool(mode & stat.S_IXUSR), is_litter(PurePosixPath(name)))
     if not content.is_litter:
-        with blobs.opened(data) as file:
-            refuse_lfs_pointer(shown_as, file.read(LONGEST_LFS_POINTER))
-        refuse_private_key(shown_as, data.path if isinstance(data, Blob) else data)
+        refuse_unfit(shown_as, data)
     return content
+
+
+def refuse_unfit(shown_as: str, data: Data) -> None:
+    """Raises BadInput if the content is a Git LFS pointer, or holds a private key."""
+    with blobs.opened(data) as file:
+        refuse_lfs_pointer(shown_as, file.read(LONGEST_LFS_POINTER))
+    refuse_private_key(shown_as, data.path if isinstance(data, Blob) else data)
 
 
 def _check_size(origin: Path, sizes: list[int]) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from imagegate.host import blobs, storage
 from imagegate.host.blobs import Allowance, Blob, Data
 from imagegate.overlay import pinned
 from imagegate.overlay.contents import with_execute_bits
+from imagegate.overlay.file_types import Link, special_at
 from imagegate.overlay.outcome import Files, Outcome, failure, try_overlay
 from imagegate.overlay.source import DEFINITION, OverlaySource, load_overlay, read_overlay
 
@@ -37,14 +38,15 @@ def _repository() -> Repository:
     return Repository.find_if_any() or Repository(Path.cwd())
 
 
-def read_files(root: Path, paths: Iterable[str]) -> Files:
-    """Returns the content of each path below `root`, with None for a file that does not exist."""
+def read_files(root: Path, paths: Iterable[str], links: Collection[str] = ()) -> Files:
+    """Returns the content of each path below `root`, or None. A link at one of `links` is not followed."""
     if not root.is_dir():
         raise BadInput(
             f"{shown(root)} is not a folder",
             remedy="Point --source-root at the folder that holds the packages.",
         )
-    files = {path: _below(root, path) for path in paths}
+    files = {path: _below(root, path, follow=path not in links) for path in paths}
+    found = {path: Link.to(os.readlink(files.pop(path))) for path in links if files[path].is_symlink()}
     for file in files.values():
         if file.exists() and not file.is_file():
             raise BadInput(f"{shown(file)} is not a file", remedy="Name a file in the edit's `file`.")
@@ -53,14 +55,18 @@ def read_files(root: Path, paths: Iterable[str]) -> Files:
     def content(file: Path) -> Data:
         return file.read_bytes() if allowance.take(file.stat().st_size) else Blob.of(file)
 
-    return {path: content(file) if file.exists() else None for path, file in files.items()}
+    return {**{path: content(file) if file.exists() else None for path, file in files.items()}, **found}
 
 
-def with_pinned_litter(source: OverlaySource, pins_path: Path | None) -> OverlaySource:
-    """Returns the overlay with whatever litter its pins name, as a build takes it."""
-    if not (source.litter and pins_path):
-        return source
-    return source.keeping(base_hashes(yaml_file.load(pins_path, Pins).overlays))
+def as_built(source: OverlaySource, pins_path: Path | None) -> OverlaySource:
+    """Returns the overlay as a build with these pins takes it. Raises BadInput if it needs an image."""
+    if source.scripts:
+        raise BadInput(
+            f"{source.origin}: the script {source.scripts[0].id} runs only in an image",
+            remedy="List the overlay in a variant, and run `invoke pin`.",
+        )
+    pins = yaml_file.load(pins_path, Pins).overlays if pins_path else ()
+    return source.keeping(base_hashes(pins)).as_pinned(pins)
 
 
 def run_overlay(source: OverlaySource, base: Files, is_on: bool, pins_path: Path | None) -> Outcome:
@@ -82,7 +88,8 @@ def run_overlay(source: OverlaySource, base: Files, is_on: bool, pins_path: Path
         for file in pin.files:
             allowed.setdefault(file.path, []).append(file.before)
         pinned.check_inputs(allowed, base, [outcome], pins.variant)
-        pinned.check_result(pin, base, outcome, is_on, pins.variant)
+        with_modes = {file.path for file in pin.files if file.executable is not None}
+        pinned.check_result(pin, base, outcome, is_on, pins.variant, with_modes)
     # Off, its anchors need not hold. A file that is not there at all means a wrong folder.
     if not outcome.ok and (is_on or any(r.failed and base[r.file] is None for r in outcome.reports)):
         raise failure([outcome], _AGAIN)
@@ -96,7 +103,7 @@ def check_output(output: Path, source_root: Path, overlay: OverlaySource, paths:
         "the release repository's overlays": _repository().root / "overlays",
         "the overlay": overlay.folder,
     }
-    for target in [_real(output), *(_real(_below(output, path)) for path in paths)]:
+    for target in [_real(output), *(_real(_below(output, path, follow=False).parent) for path in paths)]:
         for name, folder in protected.items():
             if target.is_relative_to(_real(folder)):
                 raise BadInput(
@@ -109,11 +116,11 @@ def unwritten(output: Path, files: Files) -> dict[str, Data]:
     """Returns the files that the output still lacks. Raises BadInput if one that it has differs."""
     if output.exists() and not output.is_dir():
         raise BadInput(f"{shown(output)} is not a folder", remedy="Give --output-root a folder of its own.")
-    targets = {path: _below(output, path) for path in files}
+    targets = {path: _below(output, path, follow=not isinstance(data, Link)) for path, data in files.items()}
     different = [
         path
         for path, target in targets.items()
-        if os.path.lexists(target) and not (target.is_file() and Blob.of(target) == files[path])
+        if os.path.lexists(target) and not _holds(target, files[path])
     ]
     if different:
         raise BadInput(
@@ -121,7 +128,15 @@ def unwritten(output: Path, files: Files) -> dict[str, Data]:
             details=different,
             remedy="Nothing was written. Remove the folder, or give --output-root another one.",
         )
-    return {path: data for path, data in files.items() if data is not None and not targets[path].exists()}
+    return {
+        path: data for path, data in files.items() if data is not None and not os.path.lexists(targets[path])
+    }
+
+
+def _holds(target: Path, data: Data | None) -> bool:
+    return (
+        special_at(target) == data if isinstance(data, Link) else target.is_file() and Blob.of(target) == data
+    )
 
 
 def write_files(output: Path, files: dict[str, Data], source_root: Path, outcome: Outcome) -> None:
@@ -133,9 +148,13 @@ def write_files(output: Path, files: dict[str, Data], source_root: Path, outcome
     with ExitStack() as staging, storage.additions() as announce:
         root = output if output.exists() else staging.enter_context(storage.staged_directory(_real(output)))
         for path, data in files.items():
-            target, original = _below(root, path), _below(source_root, origins.get(path, path))
+            target, original = _below(root, path), _below(source_root, origins.get(path, path), follow=False)
             announce(target)
-            mode = stat.S_IMODE(original.stat().st_mode) if original.exists() else 0o644
+            if isinstance(data, Link):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.symlink_to(data.target)
+                continue
+            mode = stat.S_IMODE(original.stat().st_mode) if original.is_file() else 0o644
             with blobs.opened(data) as stream:
                 storage.write_atomically(
                     target, stream, with_execute_bits(mode, outcome.executable.get(path))
@@ -151,10 +170,10 @@ def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-def _below(root: Path, path: str) -> Path:
+def _below(root: Path, path: str, follow: bool = True) -> Path:
     """An absolute path starts at the root too."""
     file = root / path.lstrip("/")
-    if not _real(file).is_relative_to(_real(root)):
+    if not _real(file if follow else file.parent).is_relative_to(_real(root)):
         raise BadInput(
             f"{shown(file)} leads out of {shown(root)} by a link, to {_real(file)}",
             remedy="Put the file itself there, or name the folder that really holds it.",

@@ -1,7 +1,7 @@
 """Results kept between runs, so that an edit to one overlay does not parse the files of all the others."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -10,10 +10,13 @@ import ast_grep_py
 from imagegate.config import overlay as schema
 from imagegate.hashing import fingerprint, sha256
 from imagegate.host import storage
-from imagegate.host.blobs import Data, read_all
+from imagegate.host.blobs import Data, hash_of, read_all
 from imagegate.overlay.document import LARGEST_EDITED_FILE
-from imagegate.overlay.patching import FileOutcome, patch_file
+from imagegate.overlay.patching import FileOutcome, Problem, patch_file, review
+from imagegate.overlay.python.names import Import
 from imagegate.overlay.source import FileEdit
+
+Reviews = dict[str, tuple[tuple[Import, ...], tuple[Problem, ...]]]
 
 
 def remembered(
@@ -36,6 +39,16 @@ def remembered(
     if not outcome.problems and not any(report.failed for report in outcome.reports):
         storage.write_checked(entry, outcome)
     return outcome
+
+
+def reviews(steps: Sequence[FileEdit], files: Mapping[str, Data | None]) -> Reviews:
+    """Returns the `review` of each of a script's steps, from one entry of the cache, since there may be thousands."""
+    hashes = [(s.path, s.content.made_from, hash_of(s.content.data)) for s in steps if s.content]
+    entry = storage.cache_dir() / "overlays" / fingerprint(_code_version(), hashes)
+    if (found := storage.read_checked(entry, Reviews)) is None:
+        found = {step.path: review(step, files[step.path]) for step in steps}
+        storage.write_checked(entry, found)
+    return found
 
 
 @cache

@@ -1,14 +1,18 @@
 """One overlay on all its files, and the error for what went wrong."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 
+from imagegate.config.overlay import Diff, Edit
 from imagegate.errors import BadInput, Drift, ImagegateError
 from imagegate.host.blobs import Data, read_all
-from imagegate.overlay import memo
+from imagegate.overlay import memo, scripted
+from imagegate.overlay.diffs.files import COMPILED, is_compiled_source
 from imagegate.overlay.document import Unfit, editable, read
-from imagegate.overlay.patching import EditReport, Problem, patch_file
+from imagegate.overlay.file_types import Permissions
+from imagegate.overlay.patching import EditReport, FileOutcome, Problem, patch_file
 from imagegate.overlay.python import soundness
 from imagegate.overlay.python.names import Import
 from imagegate.overlay.source import FileEdit, OverlaySource
@@ -29,6 +33,8 @@ class Outcome:
     # Whether a file is to be executable, for each of which an edit says so.
     executable: Mapping[str, bool] = field(default_factory=dict)
     imports: tuple[Import, ...] = ()
+    # Of each file that a script left. `executable` goes on top.
+    permissions: Mapping[str, Permissions] = field(default_factory=dict)
 
     @property
     def files(self) -> dict[str, bytes | None]:
@@ -41,12 +47,12 @@ class Outcome:
         return not self.problems and not any(report.failed for report in self.reports)
 
 
-def steps_by_path(source: OverlaySource) -> dict[str, list[FileEdit]]:
-    """Returns the overlay's steps, grouped by the file that they change."""
-    steps = defaultdict(list)
-    for step in source.steps:
-        steps[step.path].append(step)
-    return steps
+def steps_by_path(steps: Iterable[FileEdit]) -> dict[str, list[FileEdit]]:
+    """Returns the steps, grouped by the file that they change."""
+    grouped = defaultdict(list)
+    for step in steps:
+        grouped[step.path].append(step)
+    return grouped
 
 
 def try_overlay(source: OverlaySource, files: Files, *, remember: bool = False) -> Outcome:
@@ -54,27 +60,62 @@ def try_overlay(source: OverlaySource, files: Files, *, remember: bool = False) 
 
     A path that `files` lacks is absent. With `remember`, results are read from and written to the cache.
     """
-    patch = memo.remembered if remember else patch_file
-    origins = {step.path: files.get(step.origin) for step in source.steps if step.origin}
-    results = {
-        path: patch(source.name, steps, source.definition.keeps, files.get(path), origins.get(path))
-        for path, steps in steps_by_path(source).items()
-    }
-    after_all = {path: results[path].data if path in results else files.get(path) for path in source.paths()}
-    imports = tuple(needed for result in results.values() for needed in result.imports)
-    problems = [problem for result in results.values() for problem in result.problems]
+    contents = {path: files.get(path) for path in source.paths()}
+    results: list[FileOutcome] = []
+    executable: dict[str, bool] = {}
+    permissions: dict[str, Permissions] = {}
+    # A script sees what the edits above it have done, and those below it see what it has done.
+    for script, group in groupby(source.steps, lambda step: step.is_scripted and step.edit.id):
+        steps = list(group)
+        done = (
+            scripted.outcomes(source, steps, contents)
+            if script
+            else _edited(source, steps, contents, remember)
+        )
+        for step in steps if script else ():
+            executable.pop(step.path, None)
+            if step.content and step.content.permissions:
+                permissions[step.path] = step.content.permissions
+        executable |= {path: r.executable for path, r in done.items() if r.executable is not None}
+        contents |= {path: result.data for path, result in done.items()}
+        results += done.values()
+    imports = tuple(needed for result in results for needed in result.imports)
+    problems = [*scripted.failures(source), *(problem for result in results for problem in result.problems)]
     by_edit = defaultdict(list)
-    for result in results.values():
+    for result in results:
         for report in result.reports:
             by_edit[report.id].append(report)
-    reports: list[EditReport] = []
-    for edit in source.definition.edits:
-        lacks_all = edit.may_lack == "some" and not edit.optional and all(r.skipped for r in by_edit[edit.id])
-        reports += (replace(report, skipped=False) if lacks_all else report for report in by_edit[edit.id])
+    reports = [report for edit in source.definition.edits for report in _judged(edit, by_edit[edit.id])]
     if not problems and not any(report.failed for report in reports):
-        problems += _unmet(imports, after_all)
-    executable = {path: r.executable for path, r in results.items() if r.executable is not None}
-    return Outcome(source, after_all, tuple(reports), tuple(problems), executable, imports)
+        problems += _unmet(imports, contents)
+    permissions = {path: each for path, each in permissions.items() if contents[path] is not None}
+    return Outcome(source, contents, tuple(reports), tuple(problems), executable, imports, permissions)
+
+
+def _edited(
+    source: OverlaySource, steps: Sequence[FileEdit], files: Files, remember: bool
+) -> dict[str, FileOutcome]:
+    patch = memo.remembered if remember else patch_file
+    origins = {step.path: files[step.origin] for step in steps if step.origin}
+    return {
+        path: patch(source.name, own, source.definition.keeps, files[path], origins.get(path))
+        for path, own in steps_by_path(steps).items()
+    }
+
+
+def _judged(edit: Edit, reports: Sequence[EditReport]) -> Iterator[EditReport]:
+    """An edit's reports, where whether it may pass over one file depends on the others."""
+    lacks_all = all(report.skipped for report in reports)
+    for report in reports:
+        is_absent = report.notes == ("the file does not exist",)
+        if lacks_all:
+            yield replace(report, skipped=False) if edit.may_lack == "some" and not edit.optional else report
+        elif isinstance(edit, Diff) and is_absent and is_compiled_source(report.file):
+            yield replace(
+                report, skipped=False, notes=(COMPILED, "to go without it, name it under `exclude`")
+            )
+        else:
+            yield report
 
 
 def _unmet(imports: Sequence[Import], files: Files) -> Iterator[Problem]:
@@ -105,11 +146,19 @@ def edit_fields(reports: Sequence[EditReport]) -> dict[str, object]:
             {"id": r.id, "file": r.file, "state": r.state, "matches": r.matches, "overlay": r.overlay}
             | ({"alternative": r.alternative} if r.alternative else {})
             | ({"notes": r.notes} if r.failed else {})
+            | ({"merged": r.merged} if r.merged else {})
             for r in reports
             if not r.skipped
         ],
         "skipped": [{"id": r.id, "file": r.file, "overlay": r.overlay} for r in reports if r.skipped],
     }
+
+
+def merged_hunks(reports: Iterable[EditReport]) -> list[str]:
+    """Returns a line for each file that has some or all of a diff's hunks already."""
+    return [
+        f"{r.overlay}, edit {r.id}: {r.file} already has {', '.join(r.merged)}" for r in reports if r.merged
+    ]
 
 
 def failure_details(outcomes: Sequence[Outcome]) -> list[str]:

@@ -4,13 +4,14 @@ What holds for every result that comes with no problem:
 
 - each edit found as many places as it expects, and no two changes overlap;
 - Python compiles, and uses no name that it does not define;
-- the overlay, run on its own result, has nothing left to do;
+- the overlay, run on its own result, has nothing left to do, unless a diff's context stands twice;
 - the names under `keeps` are all still there.
 """
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, repeat
 from typing import Literal
 
 from imagegate.config import overlay as schema
@@ -20,6 +21,7 @@ from imagegate.overlay.diffs.unified import NO_FILE
 from imagegate.overlay.document import Document, Unfit, editable, is_python, read
 from imagegate.overlay.edits import kinds
 from imagegate.overlay.edits.changes import EditSite, Overlap, TextChange, render
+from imagegate.overlay.file_types import Link, Special
 from imagegate.overlay.python import soundness
 from imagegate.overlay.python.names import Import, new_attributes, new_statements
 from imagegate.overlay.source import FileEdit
@@ -44,6 +46,8 @@ class EditReport:
     notes: tuple[str, ...] = ()
     # It found nothing, and the overlay allows that.
     skipped: bool = False
+    # The hunks of a diff that the file has already.
+    merged: tuple[str, ...] = ()
 
     @property
     def failed(self) -> bool:
@@ -79,6 +83,7 @@ class _Finding:
     changes: tuple[TextChange, ...] = ()
     notes: tuple[str, ...] = ()
     alternative: str | None = None
+    merged: tuple[str, ...] = ()
 
 
 _NO_FILE = _Finding("missing", notes=("the file does not exist",))
@@ -107,7 +112,7 @@ def patch_file(
     try:
         before = _document(steps, data) if changes and data is not None else None
         data = before.encode(render(before.text, changes)) if before else data
-        if data is not None and data != base:
+        if data is not None and data != base and not isinstance(data, Special):
             before = before or _first_version(steps, origin, data)
             imports = _new_imports(steps, base, before, data)
             problems += _unsound(steps, before, data)
@@ -121,6 +126,20 @@ def patch_file(
     problems += (Problem(f"{path} loses '{name}', which `keeps` lists") for name in lost(keeps, base, data))
     executable = _executable([step for step, each in zip(steps, found, strict=True) if each.matches])
     return FileOutcome(base if problems else data, reports, tuple(problems), executable, imports)
+
+
+def review(step: FileEdit, base: Data | None) -> tuple[tuple[Import, ...], tuple[Problem, ...]]:
+    """Returns what the Python that a script left newly imports, and what is wrong with it, as for any edit."""
+    assert step.content and step.content.data is not None
+    steps, data = [step], step.content.data
+    try:
+        before = None if base is None or isinstance(base, Special) else _document(steps, base)
+        return _new_imports(steps, base if before else None, before, data), tuple(
+            _unsound(steps, before, data)
+        )
+    except (Unfit, RecursionError):
+        # What cannot be read here is still compiled in the image, by `files`.
+        return (), ()
 
 
 def states(steps: Sequence[FileEdit], data: Data | None) -> list[State]:
@@ -207,6 +226,9 @@ def _find(step: FileEdit, steps: Sequence[FileEdit], data: Data | None) -> _Find
         return _find_whole(step, data, None)[0]
     if data is None:
         return _NO_FILE
+    if isinstance(data, Special):
+        what = f"a symbolic link: edit {data.target} instead" if isinstance(data, Link) else "a folder"
+        return _Finding("ambiguous", notes=(f"an earlier edit makes it {what}",))
     if step.diff and not any(patch.hunks for patch in step.diff.patches):
         return _Finding("applied", 1)
     try:
@@ -261,13 +283,13 @@ def _listed(sites: Sequence[EditSite], document: Document) -> list[str]:
 
 def _find_hunks(diff: series.Series, document: Document) -> _Finding:
     try:
-        changes = series.changes(diff.patches, document)
+        work = series.work(diff.patches, document, diff.anchoring)
     except series.Misfit as misfit:
         # Of a series, some patch may have fitted, so it is never one that found nothing.
         matches = misfit.matches or int(len(diff.patches) > 1 and series.starts_in(diff.patches, document))
-        state: State = "missing" if misfit.is_missing else "ambiguous"
-        return _Finding(state, matches, notes=tuple(str(misfit).splitlines()))
-    return _Finding("applied" if changes else "present", sum(len(p.hunks) for p in diff.patches), changes)
+        return _Finding("missing", matches, notes=tuple(str(misfit).splitlines()))
+    hunks = sum(len(patch.hunks) for patch in diff.patches)
+    return _Finding("applied" if work.changes else "present", hunks, work.changes, merged=work.merged)
 
 
 def _reports(overlay: str, step: FileEdit, found: _Finding) -> list[EditReport]:
@@ -278,8 +300,10 @@ def _reports(overlay: str, step: FileEdit, found: _Finding) -> list[EditReport]:
     allowed = edit.optional or not found.notes or (found == _NO_FILE and edit.may_lack is not None)
     skipped = found.state == "missing" and not found.matches and allowed
     return [
-        EditReport(overlay, edit.id, step.path, found.state, count, found.alternative, found.notes, skipped)
-        for count in counts
+        EditReport(
+            overlay, edit.id, step.path, found.state, count, found.alternative, found.notes, skipped, merged
+        )
+        for count, merged in zip(counts, chain([found.merged], repeat(())), strict=False)
     ]
 
 
@@ -316,7 +340,7 @@ def _unsound(steps: Sequence[FileEdit], before: Document | None, data: Data) -> 
             f"{path} would use the name '{name}', which nothing in it defines or imports", drift=True
         )
     for step in steps:
-        if not step.is_whole and _has_work(step, steps, data):
+        if not (step.is_whole or step.diff) and _has_work(step, steps, data):
             yield Problem(f"the edit {step.edit.id} would change {path} again if the overlay ran twice")
 
 

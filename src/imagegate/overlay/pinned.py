@@ -1,14 +1,16 @@
 """Files against their pins, with the cause of each difference."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from imagegate.config.overlay_pins import OverlayPin, base_hashes
 from imagegate.errors import Drift
 from imagegate.host.blobs import Data, hash_of, read_all
 from imagegate.overlay.document import LARGEST_EDITED_FILE
+from imagegate.overlay.file_types import Link
 from imagegate.overlay.outcome import Files, Outcome, edit_fields, failure, failure_details
 from imagegate.overlay.source import OverlaySource
 
+_MOST_SHOWN = 50
 _ONLY_LINE_ENDS = "line ends are the only difference (CRLF and LF)"
 
 
@@ -56,8 +58,13 @@ def check_list(pins: Sequence[OverlayPin], sources: Sequence[OverlaySource], var
         )
 
 
-def check_result(pin: OverlayPin, before: Files, outcome: Outcome, is_on: bool, variant: str) -> None:
-    """Raises Drift if the overlay's files, modes or switches differ from its pin."""
+def check_result(
+    pin: OverlayPin, before: Files, outcome: Outcome, is_on: bool, variant: str, with_modes: Collection[str]
+) -> None:
+    """Raises Drift if the overlay's files, modes or switches differ from its pin.
+
+    `with_modes` are the files whose modes earlier overlays pin.
+    """
     source = outcome.source
     afters = {(file.path, file.before): file.after for file in pin.files}
     inputs = {path: (path, hash_of(data)) for path, data in before.items()}
@@ -76,17 +83,25 @@ def check_result(pin: OverlayPin, before: Files, outcome: Outcome, is_on: bool, 
                 details.append(f"{path}: is not pinned for the file that the overlays before this one leave")
             elif key in afters and hash_of(outcome.contents[path]) != afters[key]:
                 details.append(f"{path}: {_difference(outcome.contents[path], [afters[key]])}")
-        modes, pinned_modes = changed_modes(outcome), {(f.path, f.before): f.executable for f in pin.files}
+        modes, permissions = changed_modes(outcome, with_modes), written_permissions(outcome)
+        pinned_modes = {(f.path, f.before): (f.executable, f.permissions) for f in pin.files}
         details += [
             f"{path}: its mode is not the pinned one"
             for path, key in inputs.items()
-            if key in afters and modes.get(path) != pinned_modes[key]
+            if key in afters and (modes.get(path), permissions.get(path)) != pinned_modes[key]
         ]
     if not details:
         return
     remedy = f"Nothing was written. If the change is meant, run: {pin_command(variant)}"
     if all(detail.endswith(_ONLY_LINE_ENDS) for detail in details):
         remedy = "Nothing was written. Put `* text=auto eol=lf` into .gitattributes, and check out again."
+    elif source.scripts:
+        ids = " or ".join(script.id for script in source.scripts)
+        remedy += (
+            f"\nIf no file of the overlay changed, the script {ids} does not always give the same bytes."
+        )
+    if len(details) > _MOST_SHOWN:
+        details[_MOST_SHOWN:] = [f"and {len(details) - _MOST_SHOWN} more"]
     raise Drift(
         f"the overlay {source.name} changed since it was pinned",
         details=details,
@@ -95,10 +110,24 @@ def check_result(pin: OverlayPin, before: Files, outcome: Outcome, is_on: bool, 
     )
 
 
-def changed_modes(outcome: Outcome) -> dict[str, bool]:
-    """Returns whether each file is executable, of those whose mode a diff changes."""
-    paths = (step.path for step in outcome.source.steps if step.diff and step.diff.changes_mode)
-    return {path: outcome.executable[path] for path in paths if path in outcome.executable}
+def paths_with_modes(source: OverlaySource) -> set[str]:
+    """Returns the files whose modes the overlay pins."""
+    return {step.path for step in source.steps if step.is_scripted or (step.diff and step.diff.changes_mode)}
+
+
+def changed_modes(outcome: Outcome, with_modes: Collection[str] = ()) -> dict[str, bool]:
+    """Returns whether each file is executable, of those whose mode a diff changes or that are in `with_modes`."""
+    own = paths_with_modes(outcome.source) if outcome.executable else set()
+    return {path: bit for path, bit in outcome.executable.items() if path in own or path in with_modes}
+
+
+def written_permissions(outcome: Outcome) -> dict[str, str]:
+    """Returns the mode and owner of each file that a script left, as pins hold them. A link has no mode."""
+    return {
+        path: f"{mode:o} {uid}:{gid}"
+        for path, (mode, uid, gid) in outcome.permissions.items()
+        if not isinstance(outcome.contents[path], Link)
+    }
 
 
 def _difference(data: Data | None, pinned: Sequence[str | None]) -> str:

@@ -2,15 +2,17 @@
 
 import posixpath
 import re
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 import yaml
+from msgspec import structs
 
 from imagegate.config import overlay as schema
 from imagegate.config.overlay import Overlay, several
+from imagegate.config.overlay_pins import OverlayPin
 from imagegate.config.reading import yaml_file
 from imagegate.config.reading.convert import convert, entries, fail, place
 from imagegate.config.reading.text import shown
@@ -42,6 +44,16 @@ class FileEdit:
         return self.content is not None or (self.diff is not None and self.diff.is_whole)
 
     @property
+    def is_scripted(self) -> bool:
+        """Returns whether it is what a script made of the file."""
+        return isinstance(self.edit, schema.Run)
+
+    @property
+    def sees_links(self) -> bool:
+        """Returns whether it takes a link or a folder at its path for what it is, and does not look through it."""
+        return self.is_scripted or (self.diff is not None and self.diff.sees_links)
+
+    @property
     def origin(self) -> str | None:
         """Returns the file that a diff renames or copies to this one, or None."""
         return self.diff.origin if self.diff else None
@@ -58,6 +70,47 @@ class OverlaySource:
     all_steps: tuple[FileEdit, ...]
     empty_folders: tuple[str, ...] = ()
     kept_litter: frozenset[str] = frozenset()
+    # The folder's files, if it has a script.
+    script_files: AddedFiles | None = None
+    # By the id of each script that was tried: why it gave no steps, or "" if it worked.
+    script_failures: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def scripts(self) -> tuple[schema.Run, ...]:
+        """Returns its `run` edits. They have no steps until `with_script` adds those."""
+        return tuple(edit for edit in self.definition.edits if isinstance(edit, schema.Run))
+
+    def up_to(self, script: schema.Run) -> "OverlaySource":
+        """Returns the overlay with only the edits that stand before this script."""
+        edits = self.definition.edits[: self.definition.edits.index(script)]
+        ids = {edit.id for edit in edits}
+        steps = tuple(step for step in self.all_steps if step.edit.id in ids)
+        return replace(self, definition=structs.replace(self.definition, edits=edits), all_steps=steps)
+
+    def with_script(
+        self, script: schema.Run, results: Mapping[str, Content], failure: str = ""
+    ) -> "OverlaySource":
+        """Returns the overlay with what this script made of each file, in place of what it made before."""
+        order = {edit.id: number for number, edit in enumerate(self.definition.edits)}
+        steps = [step for step in self.all_steps if step.edit.id != script.id]
+        steps += (FileEdit(script, path, content) for path, content in results.items())
+        steps.sort(key=lambda step: order[step.edit.id])
+        return replace(
+            self, all_steps=tuple(steps), script_failures={**self.script_failures, script.id: failure}
+        )
+
+    def as_pinned(self, pins: Iterable[OverlayPin]) -> "OverlaySource":
+        """Returns the overlay whose diffs keep the places that these pins gave them, even where git finds none."""
+        if not any(step.diff for step in self.all_steps):
+            return self
+        pinned = {(edit.id, edit.file) for pin in pins if pin.name == self.name for edit in pin.edits}
+        steps = (
+            replace(step, diff=replace(step.diff, anchoring="none"))
+            if step.diff and (step.edit.id, step.path) in pinned
+            else step
+            for step in self.all_steps
+        )
+        return replace(self, all_steps=tuple(steps))
 
     @cached_property
     def litter(self) -> frozenset[str]:
@@ -84,6 +137,14 @@ class OverlaySource:
         """Returns the path that a user edits to change it, for messages."""
         definition = self.folder / DEFINITION
         return shown(definition if definition.is_file() else self.folder)
+
+
+def link_paths(sources: Iterable[OverlaySource]) -> set[str]:
+    """Returns the paths at which the first edit to come takes a link or a folder for what it is."""
+    first: dict[str, bool] = {}
+    for step in (step for source in sources for step in source.steps):
+        first.setdefault(step.path, step.sees_links)
+    return {path for path, sees_links in first.items() if sees_links}
 
 
 def load_overlay(repository: Repository, name: str) -> OverlaySource:
@@ -118,7 +179,8 @@ def read_overlay(folder: Path) -> OverlaySource:
             raise type(error)(problem, details=error.details, remedy=error.remedy) from error
         steps += more_steps
         empty_folders += more_folders
-    return OverlaySource(folder.absolute().name, folder, definition, tuple(steps), tuple(empty_folders))
+    source = OverlaySource(folder.absolute().name, folder, definition, tuple(steps), tuple(empty_folders))
+    return replace(source, script_files=contents.of_folder(folder, folder)) if source.scripts else source
 
 
 def folder_overlay(name: str, folder: Path) -> OverlaySource:
@@ -159,6 +221,8 @@ def _with_settings(root: yaml.MappingNode) -> yaml.MappingNode:
 
 def _steps(edit: schema.Edit, folder: Path) -> tuple[list[FileEdit], list[str]]:
     """The edit's steps, and the empty folders that it brings."""
+    if isinstance(edit, schema.Run):
+        return [], []
     files = tuple(dict.fromkeys(map(in_image, several(edit.file))))
     if not files and not isinstance(edit, schema.Diff | schema.Wheel):
         raise BadInput("the key 'file' is missing", remedy="Add 'file: ...' there.")

@@ -4,12 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, takewhile
 
 from imagegate.config.overlay_pins import EditPin, FilePin, OverlayPin
 from imagegate.errors import BadInput
-from imagegate.host.blobs import Contents, hash_of, unread
+from imagegate.host.blobs import Contents, Data, hash_of, read_all, unread
 from imagegate.overlay import pinned
+from imagegate.overlay.document import LARGEST_EDITED_FILE
+from imagegate.overlay.file_types import Link, Permissions
 from imagegate.overlay.outcome import Files, Outcome, failure, steps_by_path, try_overlay
 from imagegate.overlay.patching import EditReport, Problem, lost, states, unchecked
 from imagegate.overlay.source import FileEdit, OverlaySource
@@ -31,29 +33,36 @@ class Patched:
     # For a file that a diff renames or copies, the one whose mode it takes.
     origins: Mapping[str, str] = field(default_factory=dict)
     empty_folders: tuple[str, ...] = ()
+    # Of the files that scripts left. `executable` and `not_executable` go on top.
+    permissions: Mapping[str, Permissions] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class _Layer:
     before: Files
     outcome: Outcome
+    # The files whose modes earlier overlays pin.
+    with_modes: frozenset[str]
 
     @cached_property
     def steps(self) -> Mapping[str, list[FileEdit]]:
-        return steps_by_path(self.outcome.source)
+        return steps_by_path(self.outcome.source.steps)
 
     @cached_property
     def file_pins(self) -> dict[str, FilePin]:
-        modes, imports = pinned.changed_modes(self.outcome), defaultdict(list)
+        modes, imports = pinned.changed_modes(self.outcome, self.with_modes), defaultdict(list)
+        permissions, contents = pinned.written_permissions(self.outcome), self.outcome.contents
         for needed in self.outcome.imports:
             imports[needed.file].append(needed.pinned)
         return {
             path: FilePin(
                 path=path,
                 before=hash_of(before),
-                after=hash_of(self.outcome.contents[path]),
+                after=hash_of(after := contents[path]),
                 imports=tuple(imports[path]),
                 executable=modes.get(path),
+                link=after.target if isinstance(after, Link) else None,
+                permissions=permissions.get(path),
             )
             for path, before in self.before.items()
         }
@@ -71,7 +80,11 @@ class _Stack:
         before = {path: files.get(path) for path in source.paths()}
         key = (source.name, *before.values())
         if key not in self._known:
-            self._known[key] = _Layer(before, try_overlay(source, before, remember=self._remember))
+            earlier = takewhile(lambda other: other is not source, self.sources)
+            with_modes = frozenset(path for other in earlier for path in pinned.paths_with_modes(other))
+            self._known[key] = _Layer(
+                before, try_overlay(source, before, remember=self._remember), with_modes
+            )
         return self._known[key]
 
     def layers(self, on: Collection[str]) -> list[_Layer]:
@@ -81,7 +94,7 @@ class _Stack:
             if source.name in on:
                 layer = self.layer(source, files)
                 if layer.outcome.ok and (erased := tuple(_erasures(layers, layer))):
-                    layer = _Layer(layer.before, replace(layer.outcome, problems=erased))
+                    layer = replace(layer, outcome=replace(layer.outcome, problems=erased))
                 layers.append(layer)
                 files |= layer.outcome.contents
         return layers
@@ -137,18 +150,36 @@ def apply_stack(
             continue
         layer = stack.layer(source, files)
         if pins is not None:
-            pinned.check_result(pins[index], layer.before, layer.outcome, source.name in on, variant)
+            pinned.check_result(
+                pins[index], layer.before, layer.outcome, source.name in on, variant, layer.with_modes
+            )
         if source.name in on:
             files |= layer.outcome.contents
-    modes = {path: bit for o in outcomes for path, bit in o.executable.items() if files[path] is not None}
+    modes, permissions = _modes(outcomes)
+    moded = {*modes, *permissions}
     return Patched(
-        Contents({path: data for path, data in files.items() if data != base.get(path) or path in modes}),
+        Contents({path: data for path, data in files.items() if path in moded or data != base.get(path)}),
         frozenset(path for path, bit in modes.items() if bit),
         tuple(report for outcome in outcomes for report in outcome.reports if not report.skipped),
         frozenset(path for path, bit in modes.items() if not bit),
         {step.path: step.origin for outcome in outcomes for step in outcome.source.steps if step.origin},
         tuple(folder for outcome in outcomes for folder in outcome.source.empty_folders),
+        permissions,
     )
+
+
+def _modes(outcomes: Sequence[Outcome]) -> tuple[dict[str, bool], dict[str, Permissions]]:
+    """Whether each file ends up executable, and the permissions from scripts that this goes on top of."""
+    modes: dict[str, bool] = {}
+    permissions: dict[str, Permissions] = {}
+    for outcome in outcomes:
+        modes = {path: bit for path, bit in modes.items() if path not in outcome.permissions}
+        modes |= outcome.executable
+        permissions |= outcome.permissions
+        for path in (path for path, data in outcome.contents.items() if data is None):
+            modes.pop(path, None)
+            permissions.pop(path, None)
+    return modes, permissions
 
 
 def try_stack(sources: Sequence[OverlaySource], base: Files, on: Collection[str]) -> list[Outcome]:
@@ -214,13 +245,19 @@ def _erasures(earlier_layers: Sequence[_Layer], later: _Layer) -> Iterator[Probl
 
 def _erased_edits(earlier: _Layer, later: _Layer, path: str) -> Iterator[str]:
     steps, later_steps = earlier.steps[path], later.steps[path]
-    replaces = later.outcome.contents[path] is None or any(step.is_whole for step in later_steps)
+    result, by_script = later.outcome.contents[path], any(step.is_scripted for step in later_steps)
+    replaces = result is None or any(step.is_whole and not step.is_scripted for step in later_steps)
+    # A script's result does not say whether it edited the file or put another in its place.
+    replaces = replaces or (by_script and _lacks_new_lines(earlier.before[path], later.before[path], result))
     was, now = states(steps, later.before[path]), states(steps, later.outcome.contents[path])
     for step, old, new in zip(steps, was, now, strict=True):
         if step.is_whole:
             # A copied file is there to be edited. Only another whole file erases it.
             is_erased = replaces
-        elif old == "present" and new == "missing" and not replaces:
+        elif step.diff and old == "applied":
+            # Its context stands twice, so its state does not show whether it is there.
+            is_erased = replaces
+        elif old == "present" and new == "missing" and not (replaces or by_script):
             # An edit that has no place without the earlier one was written to build on it.
             unaided = zip(later_steps, states(later_steps, earlier.before[path]), strict=True)
             unaware = [other for other, state in unaided if state != "missing"]
@@ -229,3 +266,15 @@ def _erased_edits(earlier: _Layer, later: _Layer, path: str) -> Iterator[str]:
             is_erased = new not in (old, "present")
         if is_erased:
             yield step.edit.id
+
+
+def _lacks_new_lines(original: Data | None, edited: Data | None, result: Data | None) -> bool:
+    """Whether `result` undoes the change from `original` to `edited`, or has none of the lines that it added."""
+    if (
+        result == original
+        or edited is None
+        or max(len(d or b"") for d in (original, edited, result)) > LARGEST_EDITED_FILE
+    ):
+        return True
+    was, then, now = (set(read_all(data or b"").splitlines()) for data in (original, edited, result))
+    return bool(then - was) and now.isdisjoint(then - was)

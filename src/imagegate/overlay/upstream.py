@@ -1,7 +1,7 @@
 """What a new base does to each edit, with what upstream changed around it."""
 
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby, zip_longest
@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from imagegate.config import overlay as schema
 from imagegate.config.overlay_pins import EditPin, OverlayPin, base_hashes
 from imagegate.host.blobs import Data, hash_of, read_all, unread
-from imagegate.overlay.diffs import unified
+from imagegate.overlay.diffs import placing
 from imagegate.overlay.document import Unfit, is_python, read
 from imagegate.overlay.edits import kinds
 from imagegate.overlay.outcome import Files, Outcome
@@ -92,6 +92,16 @@ def edit_moves(
                 upstream,
                 report.notes if report.failed else tuple(_remarks(report, pin, step, changed)),
             )
+        yield from _lapsed_scripts(outcome, pinned)
+
+
+def _lapsed_scripts(outcome: Outcome, pinned: Mapping[tuple[str, str, str], EditPin]) -> Iterator[EditMove]:
+    source, placed = outcome.source, {(report.id, report.file) for report in outcome.reports}
+    worked = {id_ for id_, failure in source.script_failures.items() if not failure}
+    for (name, id_, path), pin in pinned.items():
+        if name == source.name and id_ in worked and (id_, path) not in placed:
+            notes = ("the script no longer changes it",)
+            yield EditMove(name, id_, path, "lapsed", "missing", 0, pin.matches, False, "", notes)
 
 
 def _fate(report: EditReport) -> Fate:
@@ -105,7 +115,9 @@ def _remarks(report: EditReport, pin: EditPin | None, step: FileEdit, changed: b
         yield "it is optional, so the image will go without it"
     if report.state != "applied":
         return
-    if step.content and changed:
+    if report.merged:
+        yield f"upstream has merged {', '.join(report.merged)}"
+    if step.content and changed and not step.is_scripted:
         yield "it sets the whole file, so the image will not have upstream's change"
     if pin is None:
         yield "it had no place in this file before"
@@ -128,13 +140,29 @@ def _around(step: FileEdit, was: Data | None, now: Data | None, fate: Fate) -> s
     if b"\0" in (old or b"") or b"\0" in (new or b""):
         return None
     old_places, new_places = _lines_of(step, old), _lines_of(step, new)
+    if step.is_scripted and step.content and step.content.data and new:
+        new_places = [_differing_lines(new, read_all(step.content.data))]
+    is_placed = bool(old_places) or step.is_scripted
     reach = _REACH if fate == "applies" else _REACH_IN_TROUBLE
 
     def is_near(row: _Row) -> bool:
-        return not old_places or _near(row.old, old_places, reach) or _near(row.new, new_places, reach)
+        return not is_placed or _near(row.old, old_places, reach) or _near(row.new, new_places, reach)
 
     runs = (list(run) for rows in _compared(old, new) for near, run in groupby(rows, is_near) if near)
     return "\n".join(line for run in runs if not all(row.is_same for row in run) for line in _hunk(run))
+
+
+def _differing_lines(old: bytes, new: bytes) -> range:
+    """From the first line of `old` that differs to the last."""
+    was, now = old.splitlines(), new.splitlines()
+    first, last = (
+        next(
+            (n for n, (a, b) in enumerate(zip(was[::step], now[::step], strict=False)) if a != b),
+            min(len(was), len(now)),
+        )
+        for step in (1, -1)
+    )
+    return range(first, max(first, len(was) - last))
 
 
 class _Row(NamedTuple):
@@ -186,7 +214,7 @@ def _lines_of(step: FileEdit, data: bytes | None) -> list[range]:
     hunks = [hunk for patch in step.diff.patches for hunk in patch.hunks] if step.diff else []
     try:
         document = read(data, is_python(step.path, data))
-        sites = [site for hunk in hunks for site in unified.hunk_sites(hunk, document)]
+        sites = [site for hunk in hunks for site in placing.hunk_sites(hunk, document)]
         sites += [
             site for e in edits if isinstance(e, schema.InPlaceEdit) for site in kinds.sites(e, document)
         ]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from imagegate import console
+from imagegate.config.overlay import Diff
 from imagegate.config.pins import BasePin
 from imagegate.image.variant import KIT, Variant
 from imagegate.overlay.upstream import EditMove, Fate
@@ -108,7 +109,7 @@ def _how_to_drop(overlay: str, variant: Variant) -> str:
     return f"To drop it, take {what} {variant.described_in}."
 
 
-def ways_out(move: BaseMove, variant: Variant, again: str) -> str:
+def ways_out(move: BaseMove, variant: Variant, again: str, refreshed: bool) -> str:
     """Returns what to do about the overlays that failed, if any did. `again` is the command to run afterwards."""
     failed = {*(edit.overlay for edit in move.edits if edit.fate == "drifted"), *move.problems}
     advice = [
@@ -117,4 +118,9 @@ def ways_out(move: BaseMove, variant: Variant, again: str) -> str:
         for overlay in variant.overlays
         if overlay.name in failed
     ]
+    diffs = (
+        edit for name in failed for edit in variant.overlay_definitions[name].edits if isinstance(edit, Diff)
+    )
+    if not refreshed and any(diffs):
+        advice.append(f"To merge the diffs into the new base, run: {again} --refresh")
     return "\n".join(["Nothing was written.", *advice, f"Then run: {again}"]) if advice else ""

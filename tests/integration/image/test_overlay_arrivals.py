@@ -82,11 +82,8 @@ def test_fault_41_a_link_in_a_diff_stops_pin_and_all_its_other_parts_arrive(
     author = history(tmp_path / "author", commits, start)
     workspace.write({**images.mini_files(base), FIX: "edits: [{id: up, diff: up.diff}]"})
     workspace.write({"overlays/fix/up.diff": git(author, "diff", "--binary", "HEAD~3")})
-    assert "demo/alias.py: is a symbolic link" in workspace.run("pin", status=2).stderr
-    assert not (workspace.root / PINS).exists()
-
-    workspace.write({"overlays/fix/up.diff": git(author, "diff", "--binary", "HEAD~3", "HEAD~")})
     found = entries(engine, ships(workspace), f"{SITE}/demo")
+    assert found.pop(f"{SITE}/demo/alias.py")[0].startswith("l")
     assert {
         path.removeprefix(f"{SITE}/demo/"): (mode, held)
         for path, (mode, _, held) in found.items()

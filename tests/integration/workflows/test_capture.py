@@ -75,12 +75,13 @@ def test_an_edit_in_a_running_container_becomes_an_overlay_and_then_an_image(pin
     steps = read_overlay(pinned.root / "overlays/edits").steps
     assert {step.path: step.edit.__struct_config__.tag for step in steps} == {
         "demo/core.py": "diff",
+        "demo/link.py": "diff",
         "demo/crlf.txt": "copy",
         "demo/extra/__init__.py": "copy",
         "/usr/local/bin/hi": "copy",
         **dict.fromkeys(["demo/old.py", "demo/plugins/one.py", "demo/plugins/two.py"], "delete"),
     }
-    assert set(captured["left_out"]) == {f"{DEMO}/link.py", "/root/.netrc", "/usr/lib/libdriver.so.1"}
+    assert set(captured["left_out"]) == {"/root/.netrc", "/usr/lib/libdriver.so.1"}
     assert changes.find(engine, container).running
 
     code = (
@@ -164,3 +165,23 @@ def test_a_copy_of_the_bases_package_is_captured_without_undoing_other_overlays(
     assert pinned.contents() == whole
     code = "import demo.core as c, demo.long, demo.old; print(c.answer(), c.MORE, demo.long.VALUE_19)"
     assert run_python(engine, rebuilt(pinned), code) == "2 5 -1"
+
+
+def test_hundreds_of_files_with_links_and_modes_are_captured_through_a_link(pinned, engine):
+    pinned.write({"kit/seed.py": "N = 1\n"})
+    edits = f"""
+        ln -s {DEMO} /opt/demo; echo no > /opt/other; cd /opt/demo
+        for n in $(seq 250); do cat /kit/seed.py > made_$n.py; done
+        ln -sf core.py long.py; ln -s plugins more; chmod +x core.py; chmod 640 crlf.txt; ! touch /kit/x
+    """
+    assert "neither a path nor a volume" in pinned.run("shell", "--mount=kitt:/kit", status=2).stderr
+    pinned.run("shell", "--user=0", "--mount=kit:/kit", f"--run={edits}")
+
+    captured = pinned.run("capture", "--name=many", "--only=/opt/demo/", "--json").json
+
+    assert (len(captured["files"]), list(captured["left_out"])) == (255, ["/opt/other"])
+    code = (
+        f"import os, demo.made_250; os.chdir('{DEMO}');"
+        "print(*map(os.readlink, ['long.py', 'more']), *(oct(os.stat(f).st_mode) for f in ['core.py', 'crlf.txt']))"
+    )
+    assert run_python(engine, rebuilt(pinned), code) == "core.py plugins 0o100755 0o100640"

@@ -7,10 +7,12 @@ import subprocess
 
 import pytest
 
+from imagegate.config.overlay_pins import final_modes
 from imagegate.errors import BadInput, Drift
 from imagegate.overlay import folders
-from imagegate.overlay.outcome import failure_details, try_overlay
-from imagegate.overlay.source import read_overlay
+from imagegate.overlay.file_types import Link
+from imagegate.overlay.outcome import failure_details, merged_hunks, try_overlay
+from imagegate.overlay.source import link_paths, read_overlay
 from imagegate.overlay.stack import apply_stack, pin_stack
 from tests.support.overlays import overlay
 from tests.unit.config.test_checkout import PEM, POINTER
@@ -199,8 +201,7 @@ def test_good_diff_of_two_folders_in_any_time_zone(zone, old, new, inside, tmp_p
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"demo/link.py": "core.py"}, r"demo/link\.py: is a symbolic link"),
-        ({"demo/other.py": "core.py"}, r"demo/other\.py: is a symbolic link"),
+        ({"csrc/ops.cu": b"int x;\n"}, r"csrc/ops\.cu: the image holds this source only compiled"),
         ({"demo/table.bin": b"\0"}, r"demo/table\.bin: .*--binary"),
         ({"demo/notes": PEM}, "demo/notes holds a private key"),
         ({"demo/weights.bin": POINTER}, r"demo/weights\.bin is a Git LFS pointer"),
@@ -211,6 +212,7 @@ def test_a_part_of_a_git_diff_that_cannot_arrive_is_named_and_can_be_left_out(ch
     with pytest.raises(BadInput, match=message):
         with_diff(made)
     assert try_overlay(with_diff(made, file="demo/core.py"), START).files == {"demo/core.py": EDITED}
+    assert try_overlay(with_diff(made, exclude=list(change)), START).files == {"demo/core.py": EDITED}
 
 
 @pytest.mark.parametrize(
@@ -275,3 +277,73 @@ def test_a_changed_mode_is_pinned():
     assert apply_stack([with_mode(100644, 100755)], base, pins=pins, **stack).executable == {"demo/tool"}
     with pytest.raises(Drift, match="demo/tool: its mode is not the pinned one"):
         apply_stack([with_mode(100755, 100644)], base, pins=pins, **stack)
+
+
+def test_a_later_copy_pins_a_mode_that_a_diff_has_pinned(tmp_path):
+    cleared = with_diff(b"diff --git a/demo/tool b/demo/tool\nold mode 100755\nnew mode 100644\n")
+    edit = b"{overrides: [fix], edits: [{id: tool, file: demo/tool, copy: tool}]}"
+    copied = read_overlay(write(tmp_path / "later", {"overlay.yaml": edit, "tool": (b"y", 0o755)}))
+    assert final_modes(pin_stack([cleared, copied], {"demo/tool": b"x"}), ()) == {"demo/tool": True}
+
+
+def test_links_are_made_moved_and_removed_as_git_does(tmp_path):
+    start = {**START, "demo/old.py": "core.py", "demo/moved.py": "core.py", "demo/was.py": "core.py"}
+    change = {"demo/new.py": "core.py", "demo/other.py": "nowhere", "demo/old.py": None}
+    author = history(
+        tmp_path / "author", [{**change, "demo/moved.py": "tool", "demo/was.py": b"a = 1\n"}], start
+    )
+    source, root = with_diff(git(author, "diff", "--no-renames", "HEAD~")), write(tmp_path / "ours", start)
+
+    outcome = try_overlay(source, folders.read_files(root, source.paths(), link_paths([source])))
+
+    assert outcome.files == folders.read_files(author, source.paths(), source.paths())
+    assert {report.state for report in try_overlay(source, outcome.contents).reports} == {"present"}
+    folders.write_files(
+        tmp_path / "out", folders.unwritten(tmp_path / "out", outcome.contents), root, outcome
+    )
+    assert os.readlink(tmp_path / "out/demo/other.py") == "nowhere"
+    assert not try_overlay(source, {**START, "demo/moved.py": Link.to("elsewhere")}).ok
+
+
+def test_into_and_exclude_place_a_pull_request_in_its_package(tmp_path):
+    start = {"core.py": CORE, "tests/test_core.py": CORE, "docs/a/b.md": CORE, "ops/fast.cu": CORE}
+    made = git(history(tmp_path, [dict.fromkeys(start, EDITED)], start), "diff", "HEAD~")
+    keys = {"into": "demo", "optional": True}
+
+    half = try_overlay(with_diff(made, exclude=["tests/*", "docs"], **keys), START)
+    assert "demo/ops/fast.cu: the image holds this source only compiled" in failure_details([half])[0]
+    whole = try_overlay(with_diff(made, exclude=["tests/*", "docs", "*.cu"], **keys), START)
+    assert (whole.ok, whole.files) == (True, {"demo/core.py": EDITED})
+
+
+def test_the_hunks_that_upstream_has_merged_are_named(tmp_path):
+    old = numbered("core", 30)
+    upstream = old.replace(b"= 25", b"= 0")
+    made = git(
+        history(tmp_path, [{"demo/core.py": upstream.replace(b"= 5", b"= 0")}], {"demo/core.py": old}),
+        "diff",
+        "HEAD~",
+    )
+    reports = try_overlay(with_diff(made), {"demo/core.py": b"# moved\n" + upstream}).reports
+    assert merged_hunks(reports) == ["fix, edit e1: demo/core.py already has hunk 2"]
+
+
+def test_a_hunk_for_the_end_of_a_file_goes_nowhere_else_unless_pins_have_it(tmp_path):
+    source = with_diff(git(history(tmp_path, [{"demo/core.py": CORE + b"ours = 1\n"}]), "diff", "HEAD~"))
+    grown = {"demo/core.py": CORE + b"theirs = 1\n"}
+    assert "it is for the start or the end of the file" in failure_details([try_overlay(source, grown)])[1]
+    assert try_overlay(source.as_pinned(pin_stack([source], START)), grown).ok
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_where_context_repeats_each_hunk_goes_where_git_puts_it(seed, tmp_path):
+    chance, block = random.Random(seed), numbered("same", 9).splitlines(keepends=True)
+    old = [b"first\n", *block * 6, b"last\n"]
+    new = list(old)
+    for copy in chance.sample(range(6), 3):
+        new[copy * 9 + 5] = b"ours_%d\n" % copy * chance.randint(1, 9)
+    moved = [old[0], *[b"more\n"] * chance.randint(0, 14), *old[1:]]
+    write(tmp_path, {"a/f": b"".join(old), "b/f": b"".join(new), "f": b"".join(moved)})
+    made = run(tmp_path, "diff", "-u", "a/f", "b/f", check=False)
+    git(write(tmp_path, {"up.diff": made}), "apply", "up.diff")
+    assert try_overlay(with_diff(made), {"f": b"".join(moved)}).files == {"f": (tmp_path / "f").read_bytes()}

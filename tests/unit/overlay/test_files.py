@@ -14,7 +14,7 @@ from imagegate.overlay import contents
 from imagegate.overlay.diffs import unified
 from imagegate.overlay.outcome import try_overlay
 from imagegate.overlay.source import folder_overlay, read_overlay
-from tests.support.overlays import FILE, complaint, overlay, patched, states
+from tests.support.overlays import FILE, complaint, overlay, patched
 
 SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 OLD = "".join(f"line_{number} = {number}\n" for number in range(20))
@@ -172,8 +172,9 @@ def test_fault_01_a_diff_with_changed_context_names_the_hunk_and_the_nearest_lin
     assert "nearest: line 17, line_16 = -16" in message
 
 
-def test_a_hunk_that_fits_twice_is_ambiguous():
-    assert states(with_diff(diff_of(OLD, NEW)), f"\n{OLD}{OLD}") == {"e1": "ambiguous"}
+def test_a_hunk_that_fits_twice_goes_to_the_place_nearest_to_its_line():
+    outcome = try_overlay(with_diff(diff_of(OLD, NEW)), {FILE: f"\n{OLD}{OLD}".encode()})
+    assert outcome.files[FILE].decode() == f"\n{NEW}{OLD}"
 
 
 @pytest.mark.parametrize(

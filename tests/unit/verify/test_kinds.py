@@ -66,7 +66,9 @@ def test_a_file_must_have_its_pinned_mode(tmp_path, mode, pinned, problem):
 @pytest.mark.parametrize("executable", [None, True, False])
 def test_only_a_pinned_mode_enters_the_definition_and_the_request(executable):
     file = FilePin(path="demo/tool", before="a" * 64, after="a" * 64, executable=executable)
-    pins = SimpleNamespace(overlays=[OverlayPin(name="fix", files=(file,))], locations={}, kernels=())
+    pins = SimpleNamespace(
+        template=None, overlays=[OverlayPin(name="fix", files=(file,))], locations={}, kernels=()
+    )
     variant = SimpleNamespace(pins=pins, enabled=(), config=VariantConfig(base="unused"))
     check = check_of(FilesStage(name="files"), variant)
     assert check.definition().get("modes") == (None if executable is None else {"demo/tool": executable})

@@ -17,6 +17,7 @@ from imagegate.workflows.capture import shell as shells
     gpus="How many GPUs it must get. Default: as many as the variant's stages use, if there are any.",
     network="Give it the network, which stages do not have.",
     stage="Take this stage's variables, user, mounts, memory and GPUs.",
+    mount="SOURCE:TARGET, read-only: a path on the engine's host, or a volume. May be repeated.",
 )
 def shell(
     variant: str = "",
@@ -27,13 +28,22 @@ def shell(
     stage: str = "",
     enable: Sequence[str] = (),
     dry: bool = False,
+    mount: Sequence[str] = (),
 ) -> shells.ShellResult:
     """Open a shell in the built image, with its devices.
 
     A container in which files were changed is kept, for `capture`. Any other is removed.
     """
     result = shells.open_shell(
-        variant, listed(enable), run=run, user=user, gpus=gpus, network=network, like=stage, dry=dry
+        variant,
+        listed(enable),
+        run=run,
+        user=user,
+        gpus=gpus,
+        network=network,
+        like=stage,
+        mounts=mount,
+        dry=dry,
     )
     if not result.image:
         console.say(f"Would build {result.variant}, and run {run or 'a shell'} in it.")

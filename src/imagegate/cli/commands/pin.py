@@ -18,6 +18,7 @@ from imagegate.workflows.pin import update
     base="Pin this image in place of the one that image.yaml names.",
     stand_in="Pin the variant's stand-in.",
     allow_lost="Accept the loss of this edit, stage or library. May be repeated.",
+    refresh="Merge the overlays' diffs and whole files into the new base, and rewrite them for review.",
 )
 def pin(
     variant: str = "",
@@ -27,6 +28,7 @@ def pin(
     stand_in: bool = False,
     dry: bool = False,
     allow_lost: Sequence[str] = (),
+    refresh: bool = False,
 ) -> update.PinResult:
     """Write pins/VARIANT.yaml: the base, each patched file before and after, and each kernel's PTX.
 
@@ -34,7 +36,7 @@ def pin(
     If an edit, a stage or a library would be lost, it exits 3 until --allow-lost names each.
     """
     result = update.pin(
-        variant, update.PinOptions(update_base, base, stand_in, listed(allow_lost), check, dry)
+        variant, update.PinOptions(update_base, base, stand_in, listed(allow_lost), check, dry, refresh)
     )
     for loss in result.lost if result.lost and result.pins else ():
         console.say(f"Allowed: {loss.message}.", "yellow")

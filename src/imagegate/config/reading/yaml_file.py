@@ -4,6 +4,7 @@ PyYAML's own typing is no use for configuration: it reads 3.10 as 3.1, `off` as 
 and lets the last of two equal keys win.
 """
 
+import gc
 import io
 import re
 from pathlib import Path
@@ -26,11 +27,19 @@ _SHORTEST_LINE = 9
 NEWEST_FORMAT = 1
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_Dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
 def load(path: Path, schema: type[T]) -> T:
     """Returns the file as a value of `schema`. Raises BadInput with the line of the first mistake."""
-    return convert(compose(path), schema)
+    # A large file makes millions of objects and no garbage, and looking for some would take most of the time.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return convert(compose(path), schema)
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def compose(path: Path) -> yaml.Node:
@@ -55,7 +64,9 @@ def compose(path: Path) -> yaml.Node:
 
 def dump(value: object) -> str:
     """Returns a struct or a plain value as YAML, with its keys in their own order."""
-    return yaml.safe_dump(msgspec.to_builtins(value), sort_keys=False, allow_unicode=True, width=200)
+    return yaml.dump(
+        msgspec.to_builtins(value), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=200
+    )
 
 
 def _check_format(root: yaml.Node) -> None:

@@ -13,7 +13,7 @@ from typing import IO
 from imagegate.config.repository import Repository
 from imagegate.errors import BadInput
 from imagegate.hashing import fingerprint, sha256, sha256_of_file
-from imagegate.host.blobs import Blob, Data
+from imagegate.host.blobs import Data
 from imagegate.image.build.context_files import check_file, is_executable, select
 
 # An empty file of this name stands for the folder that holds it, and is not written itself.
@@ -34,7 +34,12 @@ class File:
     @classmethod
     def of(cls, data: Data, mode: int = 0o644) -> "File":
         """Returns a file with this content, which stays on disk if it is there."""
-        return cls(data.path if isinstance(data, Blob) else data, mode)
+        if isinstance(data, bytes):
+            return cls(data, mode)
+        file = cls(data.path, mode)
+        # A blob was hashed when it was made, and an overlay may have thousands.
+        vars(file).update(hash=data.sha256)
+        return file
 
     @cached_property
     def hash(self) -> str:

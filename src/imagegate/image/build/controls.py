@@ -1,19 +1,24 @@
 """Building the controls that stages compare an image with."""
 
+import stat
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from imagegate.config.overlay import Copy, Overlay
 from imagegate.engine.client import Engine, Image
 from imagegate.errors import Drift
 from imagegate.host.blobs import Contents, Data, unread
 from imagegate.image.build.image import BuiltImage, survey_variant
 from imagegate.image.build.placement import SurveyedFiles, apply_overlays
-from imagegate.image.build.plan import make_plan
+from imagegate.image.build.plan import BuildPlan, make_plan
 from imagegate.image.build.render import render_context
 from imagegate.image.build.store import build_context
 from imagegate.image.labels import BuildLabels
 from imagegate.image.proofs import UNPATCHED, needed_controls, unedited, without
+from imagegate.image.scripts.overlays import survey_overlays
 from imagegate.image.variant import KIT, Variant
+from imagegate.overlay.contents import Content
+from imagegate.overlay.source import FileEdit, OverlaySource
 from imagegate.overlay.stack import Patched, apply_stack
 
 
@@ -28,23 +33,30 @@ def controls_for(built: BuiltImage, keys: Collection[str] | None = None) -> dict
     return _build(built.plan.surveyed, needed_controls(built.variant) if keys is None else keys)
 
 
+def control_plan(surveyed: SurveyedFiles, key: str) -> BuildPlan:
+    """Returns the plan of the control with this key."""
+    variant = surveyed.prepared.variant
+    left_out, (own, patched) = _leave_out(surveyed, key)
+    # No pins hash, so that a control and its results outlast an edit of the overlay that it lacks.
+    labels = BuildLabels(variant.name, stand_in=variant.pins.base.stand_in, without=left_out or (key,))
+    return make_plan(own, patched, labels)
+
+
 def _build(surveyed: SurveyedFiles, keys: Collection[str]) -> dict[str, Image]:
-    prepared, variant, controls = surveyed.prepared, surveyed.prepared.variant, {}
-    for key in keys:
-        left_out, patched = _leave_out(surveyed, key)
-        # No pins hash, so that a control and its results outlast an edit of the overlay that it lacks.
-        labels = BuildLabels(variant.name, stand_in=variant.pins.base.stand_in, without=left_out or (key,))
-        context = render_context(make_plan(surveyed, patched, labels))
-        controls[key] = build_context(prepared.engine, variant, context, prepared.base.image, role="control")
-    return controls
+    prepared = surveyed.prepared
+    contexts = ((key, render_context(control_plan(surveyed, key))) for key in keys)
+    return {
+        key: build_context(prepared.engine, prepared.variant, context, prepared.base.image, role="control")
+        for key, context in contexts
+    }
 
 
-def _leave_out(surveyed: SurveyedFiles, key: str) -> tuple[tuple[str, ...], Patched]:
+def _leave_out(surveyed: SurveyedFiles, key: str) -> tuple[tuple[str, ...], tuple[SurveyedFiles, Patched]]:
     """The overlays whose edits the control lacks, and its files."""
     on = surveyed.prepared.variant.overlays_on
     if key == UNPATCHED:
         kit = [name for name in on if name == KIT]
-        return tuple(name for name in on if name != KIT), apply_overlays(surveyed, kit)
+        return tuple(name for name in on if name != KIT), (surveyed, apply_overlays(surveyed, kit))
     position, proved = next((n, name) for n, name in enumerate(on) if key in (without(name), unedited(name)))
     kept, left_out = list(on[:position]), [proved]
     new = _new_files(surveyed, proved) if key == unedited(proved) else {}
@@ -71,17 +83,49 @@ def _new_files(surveyed: SurveyedFiles, overlay: str) -> dict[str, Data | None]:
         for path, data in after.items()
         if path not in before
         and surveyed.originals.data[path] is None
-        and not (replaces and ".dist-info/" in path)
+        and not (replaces and ".dist-info/" in f"{path}/")
     }
 
 
-def _patched(surveyed: SurveyedFiles, on: Collection[str], new: Mapping[str, Data | None]) -> Patched:
+def _patched(
+    surveyed: SurveyedFiles, on: Collection[str], new: Mapping[str, Data | None]
+) -> tuple[SurveyedFiles, Patched]:
     """These overlays, on a base that has the `new` files already, since a later overlay may edit one."""
-    if not new:
-        return apply_overlays(surveyed, on)
     variant = surveyed.prepared.variant
+    whole = apply_overlays(surveyed, variant.overlays_on) if new else Patched({})
+    if any(overlay.scripts for overlay in surveyed.overlays if overlay.name in on):
+        return _with_scripts(surveyed, on, {path: _content(whole, path, new[path]) for path in new})
+    if not new:
+        return surveyed, apply_overlays(surveyed, on)
     base = {**surveyed.originals.data, **new}
-    patched = apply_stack(variant.overlays, base, on=on, pins=None, variant=variant.name, remember=True)
-    executable = apply_overlays(surveyed, variant.overlays_on).executable & new.keys()
-    files = Contents({**new, **unread(patched.files)})
-    return replace(patched, files=files, executable=patched.executable | executable)
+    patched = apply_stack(surveyed.overlays, base, on=on, pins=None, variant=variant.name, remember=True)
+    return surveyed, replace(
+        patched,
+        files=Contents({**new, **unread(patched.files)}),
+        executable=patched.executable | (whole.executable & new.keys()),
+        permissions={path: each for path, each in whole.permissions.items() if path in new},
+    )
+
+
+def _content(whole: Patched, path: str, data: Data | None) -> Content:
+    permissions = whole.permissions.get(path)
+    return Content(data, path in whole.executable or bool(permissions and permissions.mode & stat.S_IXUSR))
+
+
+def _with_scripts(
+    surveyed: SurveyedFiles, on: Collection[str], new: Mapping[str, Content]
+) -> tuple[SurveyedFiles, Patched]:
+    """A script runs again here, since what it made of the image may hold the edits that the control lacks."""
+    sources: list[OverlaySource] = []
+    brought: set[str] = set()
+    for source in surveyed.overlays:
+        if source.name in on:
+            sources.append(source)
+        elif paths := [path for path in source.paths() if path in new and path not in brought]:
+            edit = Copy(id=source.name, copy=".")
+            steps = tuple(FileEdit(edit, path, new[path]) for path in paths)
+            sources.append(OverlaySource(source.name, source.folder, Overlay(edits=(edit,)), steps))
+            brought.update(paths)
+    names = [source.name for source in sources]
+    own = survey_overlays(surveyed.prepared, sources, surveyed.kernels, names)
+    return own, apply_overlays(own, names)

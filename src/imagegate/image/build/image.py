@@ -14,7 +14,7 @@ from imagegate.errors import Reason, Refused
 from imagegate.host.blobs import Contents
 from imagegate.image.base.resolve import obtain_base
 from imagegate.image.build.kernel_target import kernel_target
-from imagegate.image.build.placement import SurveyedFiles, apply_overlays, overlay_paths, survey_files
+from imagegate.image.build.placement import SurveyedFiles, apply_overlays
 from imagegate.image.build.plan import BuildPlan, make_plan
 from imagegate.image.build.prepare import check_kit, prepare_image
 from imagegate.image.build.render import render_context
@@ -22,6 +22,8 @@ from imagegate.image.build.store import build_afresh, build_context, name_of
 from imagegate.image.inputs import inputs_of
 from imagegate.image.inspect.baseline import survey_base
 from imagegate.image.labels import BuildLabels
+from imagegate.image.scripts.overlays import survey_overlays
+from imagegate.image.template_patches import check_template
 from imagegate.image.variant import Variant
 from imagegate.kernels.build import build_kernels
 from imagegate.kernels.pins import check_pins
@@ -63,14 +65,15 @@ def survey_variant(variant: Variant, engine: Engine, pinned: bool = False) -> Su
     kernels = build_kernels(variant.repository, variant.config, kernel_target(variant, engine))
     if pinned:
         check_pins(kernels, variant.pins.kernels, variant.name)
-    paths = overlay_paths(variant)
+    overlays = variant.overlays
     base = obtain_base(variant.repository, engine, variant.pins.base, variant.name)
-    return survey_files(prepare_image(variant, engine, base), paths, kernels)
+    return survey_overlays(prepare_image(variant, engine, base), overlays, kernels)
 
 
 def plan_image(variant: Variant, engine: Engine) -> BuildPlan:
     """Returns the plan of the variant's image. Raises Drift unless every pin holds."""
     surveyed = survey_variant(variant, engine, pinned=True)
+    check_template(surveyed.prepared)
     patched = apply_overlays(surveyed, variant.overlays_on, pinned=True)
     labels = BuildLabels(
         variant=variant.name,

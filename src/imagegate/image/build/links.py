@@ -1,15 +1,23 @@
 """Edits that meet a symbolic link in the image. Other environments may share what the link leads to."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 
 from msgspec.structs import replace
 
 from imagegate import console
 from imagegate.errors import Drift
 from imagegate.image.inspect.survey import Located
+from imagegate.overlay.file_types import FOLDER, Link, Special
 from imagegate.overlay.source import OverlaySource
 
 _MOST_SHOWN = 10
+
+
+@cache
+def warn_once(text: str) -> None:
+    """Warns, unless this command has said the same already, since each script makes it look at the files again."""
+    console.warn(text)
 
 
 def followed(
@@ -28,7 +36,7 @@ def followed(
         and tuple(pinned_at.get(path, ())) == tuple(place.path for place in located.places)
     }
     for path, others in list(as_pinned.items())[:_MOST_SHOWN]:
-        console.warn(
+        warn_once(
             f"{path} is pinned through a link, so its edit also changes {', '.join(others)}. "
             "Give its overlay `follow_links: true` if that is meant, or `false`, and pin again."
         )
@@ -38,6 +46,15 @@ def followed(
 def without_links(located: Located) -> Located:
     """Returns where a file goes if it takes the place of a link, and leaves the link's target alone."""
     return replace(located, places=tuple(place.link or place for place in located.places))
+
+
+def as_it_stands(located: Located) -> tuple[Located, Special | None]:
+    """Returns the places of an edit that may replace a link or a folder, and the one that stands there now."""
+    places = without_links(located).places
+    special = Link.to(places[0].target) if places[0].is_link else FOLDER if places[0].is_directory else None
+    if special:
+        places = tuple(replace(place, is_directory=False, mode=None) for place in places)
+    return replace(located, places=places), special
 
 
 def check_shared_folders(paths: Collection[str], located: Mapping[str, Located]) -> None:

@@ -1,9 +1,9 @@
 """Where the files of the overlays and kernels go in the prepared image, and what the overlays make of them."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from imagegate import console
+from imagegate.config.pins import Pins
 from imagegate.errors import BadInput, Drift
 from imagegate.host.blobs import Contents, Data, unread
 from imagegate.image.build import links
@@ -12,7 +12,8 @@ from imagegate.image.inspect.survey import Located
 from imagegate.image.variant import Variant
 from imagegate.kernels.build import BuiltKernel
 from imagegate.overlay.diffs.unified import NO_FILE
-from imagegate.overlay.source import OverlaySource
+from imagegate.overlay.file_types import Link
+from imagegate.overlay.source import OverlaySource, link_paths
 from imagegate.overlay.stack import Patched, apply_stack
 
 
@@ -21,6 +22,8 @@ class SurveyedFiles:
     """The files that a variant touches, by the paths that its overlays and kernels name."""
 
     prepared: PreparedImage
+    # The variant's, with what their scripts do to this image.
+    overlays: tuple[OverlaySource, ...]
     kernels: tuple[BuiltKernel, ...]
     kernel_files: Mapping[str, bytes]
     # Each file that an overlay touches, on or off, as the prepared image has it.
@@ -37,28 +40,37 @@ class SurveyedFiles:
         }
 
 
-def overlay_paths(variant: Variant) -> set[str]:
-    """Returns the paths that the overlays touch. Litter counts only while the pins name it, since pins must hold."""
-    litter = {path for overlay in variant.overlays for path in overlay.litter}
-    pinned = sorted(litter & _pinned_locations(variant).keys()) if litter else []
-    if pinned:
-        console.warn(
-            f"the pins name a desktop's litter, so the image has it: {', '.join(pinned[:10])}. "
-            f"Delete those files, and run: invoke pin --variant={variant.name}"
-        )
-    return {*pinned, *(path for overlay in variant.overlays for path in overlay.paths())}
-
-
-def survey_files(prepared: PreparedImage, paths: set[str], kernels: tuple[BuiltKernel, ...]) -> SurveyedFiles:
-    """Returns where the overlays' `paths` and the kernels' files lie in the image, and what those paths hold now."""
+def survey_files(
+    prepared: PreparedImage, overlays: Sequence[OverlaySource], kernels: tuple[BuiltKernel, ...]
+) -> SurveyedFiles:
+    """Returns where the files of these overlays and kernels lie in the image, and what those paths hold now."""
     variant, surveyor = prepared.variant, prepared.surveyor
+    pins = _standing_pins(variant)
+    overlays = tuple(overlay.as_pinned(pins.overlays) for overlay in overlays)
+    paths = {*_pinned_litter(overlays, pins), *(path for overlay in overlays for path in overlay.paths())}
     kernel_files = {path: data for kernel in kernels for path, data in kernel.files.items()}
     found = surveyor.locate({*paths, *kernel_files})
+    specials = {}
+    for path in link_paths(overlays):
+        found[path], specials[path] = links.as_it_stands(found[path])
     linked = {path: each for path, each in found.items() if links.also_changed(each)}
-    followed = links.followed(variant.overlays, linked, _pinned_locations(variant) if linked else {})
-    located = {path: each if path in followed else links.without_links(each) for path, each in found.items()}
-    originals = surveyor.contents({path: found[path] for path in paths})
-    return SurveyedFiles(prepared, kernels, kernel_files, originals, located, followed)
+    followed = links.followed(overlays, linked, pins.locations)
+    located = found | {
+        path: links.without_links(each) for path, each in linked.items() if path not in followed
+    }
+    originals = dict(surveyor.contents({path: found[path] for path in paths}).data)
+    originals |= {path: special for path, special in specials.items() if special}
+    return SurveyedFiles(prepared, overlays, kernels, kernel_files, Contents(originals), located, followed)
+
+
+def _pinned_litter(overlays: Sequence[OverlaySource], pins: Pins) -> list[str]:
+    """Litter counts only while the pins name it, since pins must hold."""
+    if pinned := sorted({path for overlay in overlays for path in overlay.litter} & pins.locations.keys()):
+        links.warn_once(
+            f"the pins name a desktop's litter, so the image has it: {', '.join(pinned[:10])}. "
+            f"Delete those files, and run: invoke pin --variant={pins.variant}"
+        )
+    return pinned
 
 
 def apply_overlays(surveyed: SurveyedFiles, on: Collection[str], pinned: bool = False) -> Patched:
@@ -69,10 +81,10 @@ def apply_overlays(surveyed: SurveyedFiles, on: Collection[str], pinned: bool = 
     variant, located = surveyed.prepared.variant, surveyed.located
     pins = variant.pins.overlays if pinned else None
     patched = apply_stack(
-        variant.overlays, surveyed.originals, on=on, pins=pins, variant=variant.name, remember=True
+        surveyed.overlays, surveyed.originals, on=on, pins=pins, variant=variant.name, remember=True
     )
     check_targets(patched.files, located)
-    _check_removals(variant.overlays, located)
+    _check_removals(surveyed.overlays, located)
     _check_folders(surveyed.prepared.surveyor.locate(patched.empty_folders))
     links.check_shared_folders([p for p in patched.files if p not in surveyed.through_links], located)
     if pinned:
@@ -85,12 +97,17 @@ def check_targets(changes: Mapping[str, Data | None], located: Mapping[str, Loca
     brings_wheel = any(".dist-info/" in path for path in changes)
     problems = []
     spellings: dict[str, str] = {}
+    below_links = tuple(
+        f"{located[path].places[0].path}/" for path, data in unread(changes).items() if isinstance(data, Link)
+    )
     for path, content in unread(changes).items():
         package = path.split("/")[0]
         if others := {spellings.setdefault(place.path, path) for place in located[path].places} - {path}:
             problems.append(f"{path}: is the same file as {min(others)}, so one edit would erase the other")
         elif located[path].places[0].is_directory:
             problems.append(f"{path}: is a folder in the image")
+        elif content is not None and located[path].places[0].path.startswith(below_links):
+            problems.append(f"{path}: lies below a link that an edit makes, so name it by where that leads")
         elif content is not None and not (
             located[path].has_package or f"{package}/__init__.py" in changes or brings_wheel
         ):
@@ -99,7 +116,8 @@ def check_targets(changes: Mapping[str, Data | None], located: Mapping[str, Loca
         raise Drift(
             "files have no place in the image",
             details=problems,
-            remedy="Correct the edit's `file`, or the variant's `python` and `env`. A new package needs __init__.py.",
+            remedy="Correct the edit's `file`, or the variant's `python` and `env`. A new package needs __init__.py.\n"
+            "A diff takes `into` for the folder that it starts from, and `exclude` for its tests and docs.",
         )
 
 
@@ -147,12 +165,12 @@ def _check_locations(variant: Variant, locations: Mapping[str, tuple[str, ...]])
         )
 
 
-def _pinned_locations(variant: Variant) -> Mapping[str, tuple[str, ...]]:
-    """Those of the pins that stand for this base. While `pin` runs, the variant has none, and the file may."""
+def _standing_pins(variant: Variant) -> Pins:
+    """The pins that stand for this base. While `pin` runs, the variant has none, and the file may."""
     if variant.pins.locations:
-        return variant.pins.locations
+        return variant.pins
     try:
         stored = variant.repository.pins_if_any(variant.name)
     except BadInput:
-        return {}
-    return stored.locations if stored and stored.base == variant.pins.base else {}
+        return variant.pins
+    return stored if stored and stored.base == variant.pins.base else variant.pins

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
+
+from msgspec import structs
 
 from imagegate.host.blobs import Contents, unread
 from imagegate.image.build.context import File
@@ -10,6 +13,7 @@ from imagegate.image.build.prepare import PreparedImage
 from imagegate.image.inspect.survey import Located, Place
 from imagegate.image.labels import BuildLabels
 from imagegate.overlay.contents import with_execute_bits
+from imagegate.overlay.file_types import FOLDER, Special
 from imagegate.overlay.stack import Patched
 
 _OCI = "org.opencontainers.image."
@@ -26,7 +30,11 @@ class BuildPlan:
     kernels: Mapping[Place, File]
     # Deleted files, and the bytecode of every changed one, which could win over its source.
     removed: tuple[str, ...]
+    # Folders that go with all that is in them.
+    removed_folders: tuple[str, ...]
     overlays: Mapping[Place, File]
+    # What scripts left, with all links and folders. Only a tar brings those with their own modes and owners.
+    archived: Mapping[Place, File]
     empty_folders: tuple[Place, ...]
     labels: Mapping[str, str]
 
@@ -38,7 +46,10 @@ class BuildPlan:
     @property
     def files(self) -> dict[str, File]:
         """Returns each file that the kernels and overlays put into the image, by its path there."""
-        return {place.path: file for place, file in {**self.kernels, **self.overlays}.items()}
+        return {
+            place.path: file
+            for place, file in chain(self.kernels.items(), self.overlays.items(), self.archived.items())
+        }
 
 
 def make_plan(surveyed: SurveyedFiles, patched: Patched, labels: BuildLabels) -> BuildPlan:
@@ -51,13 +62,26 @@ def make_plan(surveyed: SurveyedFiles, patched: Patched, labels: BuildLabels) ->
     for path, content in {**surveyed.kernel_files, **files}.items():
         for place in located[path].places:
             removed.update(place.bytecode, [place.path] if content is None else [])
+    was = surveyed.originals.data
+    gone = {
+        p.path
+        for path in files
+        if was[path] is FOLDER and files[path] is not FOLDER
+        for p in located[path].places
+    }
+    exact = {
+        path: data for path, data in files.items() if path in patched.permissions or isinstance(data, Special)
+    }
+    copied = {path: data for path, data in files.items() if path not in exact}
     folders = (found.places[0] for found in prepared.surveyor.locate(patched.empty_folders).values())
     return BuildPlan(
         surveyed,
         patched,
         kernels=dict(_placed(Patched(surveyed.kernel_files), located)),
-        removed=tuple(sorted(removed)),
-        overlays=dict(_placed(replace(patched, files=Contents(files)), located)),
+        removed=tuple(sorted(removed - gone)),
+        removed_folders=tuple(sorted(path for path in gone if path.rpartition("/")[0] not in gone)),
+        overlays=dict(_placed(replace(patched, files=Contents(copied)), located)),
+        archived=dict(_placed(replace(patched, files=Contents(exact)), located)),
         empty_folders=tuple(place for place in folders if not place.is_directory),
         labels={**_standard_labels(prepared), **prepared.variant.config.labels, **labels.written()},
     )
@@ -69,9 +93,16 @@ def _placed(patched: Patched, located: Mapping[str, Located]) -> Iterator[tuple[
             continue
         executable = True if path in patched.executable else False if path in patched.not_executable else None
         inherited = located[patched.origins[path]].places[0].mode if path in patched.origins else None
+        usual = 0o755 if content is FOLDER else 0o644
+        left = patched.permissions.get(path)
         for place in located[path].places:
-            mode = next(mode for mode in (inherited, place.mode, 0o644) if mode is not None)
-            yield place, File.of(content, with_execute_bits(mode, executable))
+            mode = next(
+                mode for mode in (left and left.mode, inherited, place.mode, usual) if isinstance(mode, int)
+            )
+            yield (
+                structs.replace(place, uid=left.uid, gid=left.gid) if left else place,
+                File.of(content, with_execute_bits(mode, executable)),
+            )
 
 
 def _standard_labels(prepared: PreparedImage) -> dict[str, str]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from imagegate.config.overlay import Run
 from imagegate.engine.client import Engine, Image
 from imagegate.errors import BadInput
 from imagegate.host import wheels
@@ -55,7 +56,10 @@ def is_prepared(variant: Variant, engine: Engine) -> bool:
         return False
     check_kit(variant)
     skeleton = render_template(variant.repository, variant.name, variant.config, base.name)
-    return not skeleton.has_steps and variant.config.requirements is None
+    edits = [edit for overlay in variant.overlay_definitions.values() for edit in overlay.edits]
+    # A script that follows other edits needs an image that has those.
+    has_late_script = any(isinstance(edit, Run) for edit in edits[1:])
+    return not (skeleton.has_steps or has_late_script) and variant.config.requirements is None
 
 
 def prepare_image(variant: Variant, engine: Engine, base: Base) -> PreparedImage:

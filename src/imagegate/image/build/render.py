@@ -17,6 +17,7 @@ _REMOVE_LISTED = (
     "import json, os, sys; paths = [*json.load(open(sys.argv[1])), sys.argv[1]]; "
     "[os.remove(path) for path in paths if os.path.lexists(path)]"
 )
+_REMOVE_FOLDERS = "import shutil, sys; [shutil.rmtree(path) for path in sys.argv[1:]]"
 # More paths go into a file, since a command line has a limit.
 _MOST_ARGUMENTS = 200
 # Each COPY is a layer, and an image holds 125.
@@ -31,6 +32,8 @@ def render_context(plan: BuildPlan) -> Context:
     sections = {
         "Kernels": _copies(plan.kernels),
         "Deleted files, and bytecode that could win over a patched source": _removal(plan),
+        "Deleted folders": _folder_removal(plan),
+        "What scripts changed, and links": _unpacked(plan.archived),
         "Overlays": _copies(plan.overlays, plan.empty_folders),
     }
     lines, files = list(prepared.setup.lines), dict(prepared.setup.files)
@@ -57,6 +60,19 @@ def _removal(plan: BuildPlan) -> Steps:
     return steps
 
 
+def _folder_removal(plan: BuildPlan) -> Steps:
+    argv = [plan.prepared.variant.config.python, "-B", "-S", "-c", _REMOVE_FOLDERS, *plan.removed_folders]
+    lines = instructions.as_root(instructions.exec_form("RUN", argv), plan.prepared.image.user)
+    return Steps(list(lines) if plan.removed_folders else [], {})
+
+
+def _unpacked(placed: Mapping[Place, File | None]) -> Steps:
+    if not placed:
+        return Steps([], {})
+    name, tar = archive(placed)
+    return Steps([instructions.exec_form("ADD", [f"{FOLDER}/{name}", "/"])], {f"{FOLDER}/{name}": tar})
+
+
 def _copies(placed: Mapping[Place, File], empty_folders: Collection[Place] = ()) -> Steps:
     """One COPY for each folder and owner, and one ADD for all that would make too many, and for empty folders.
 
@@ -80,8 +96,5 @@ def _copies(placed: Mapping[Place, File], empty_folders: Collection[Place] = ())
         steps.lines.append(instructions.copy(f"{source}/", posixpath.join(folder, ""), uid, gid))
         steps.files.update({f"{source}/{name}": file for name, file in files.items()})
     rest = {place: file for group in groups.values() for place, file in group.items()}
-    if rest or empty_folders:
-        name, tar = archive({**dict.fromkeys(empty_folders), **rest})
-        steps.lines.append(instructions.exec_form("ADD", [f"{FOLDER}/{name}", "/"]))
-        steps.files[f"{FOLDER}/{name}"] = tar
-    return steps
+    added = _unpacked({**dict.fromkeys(empty_folders), **rest})
+    return Steps([*steps.lines, *added.lines], {**steps.files, **added.files})

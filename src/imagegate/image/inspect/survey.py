@@ -35,6 +35,8 @@ class Place(msgspec.Struct, frozen=True):
     # If the file was reached through a link in its own place: the same, with that link left unresolved.
     link: "Place | None" = None
     is_link: bool = False
+    # Where it leads, if it is such a link.
+    target: str = ""
 
 
 class Located(msgspec.Struct, frozen=True):
@@ -58,6 +60,15 @@ class Survey(msgspec.Struct, frozen=True):
     files: dict[str, Located]
 
 
+class Sources(msgspec.Struct, frozen=True):
+    """The Python files of an image's installed packages."""
+
+    # Each one's SHA-256, by its path as Python imports it.
+    hashes: dict[str, str]
+    # By the name of each `.dist-info`: its files that are as they were installed.
+    installed: dict[str, list[str]]
+
+
 @dataclass(frozen=True)
 class Surveyor:
     """Asks an image's own Python about the image. Each answer is kept in the cache, by the image's ID."""
@@ -75,6 +86,10 @@ class Surveyor:
     def locate(self, paths: Collection[str]) -> dict[str, Located]:
         """Returns where each of these files is, or would go. With no paths, no container is started."""
         return self.survey(paths).files if paths else {}
+
+    def sources(self) -> Sources:
+        """Returns the hash of every Python file of the image's packages."""
+        return self._ask("sources", {}, Sources)
 
     def cxx11_abi(self) -> bool | None:
         """Returns whether the image's torch has the C++11 ABI, or None if it has no torch."""

@@ -1,11 +1,13 @@
 """From the files that a `diff` edit names to a series of patches for each path in the image."""
 
+import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from imagegate.config.overlay import Diff
+from imagegate.config.overlay import Diff, several
 from imagegate.config.reading.checkout import refuse_lfs_pointer, refuse_private_key
 from imagegate.config.reading.text import decode, read_text, shown
 from imagegate.errors import BadInput, suggest
@@ -15,7 +17,9 @@ from imagegate.overlay.diffs.unified import NO_FILE, FileDiff
 from imagegate.overlay.paths import in_image, is_left_behind, own_file
 
 LARGEST_DIFF = 64 << 20
+COMPILED = "the image holds this source only compiled, so without it the image would have half of the change"
 _ORDER = "series"
+_SOURCE = re.compile(r"(^|/)(csrc/|CMakeLists\.txt$)|\.(c|cc|cpp|cxx|cu|cuh|h|hpp|hip|rs|pyx|cmake)$")
 
 
 def series_by_path(edit: Diff, files: Sequence[str], folder: Path) -> dict[str, Series]:
@@ -27,7 +31,8 @@ def series_by_path(edit: Diff, files: Sequence[str], folder: Path) -> dict[str, 
         if files and not named.is_dir() and len({diff.name for diff in diffs}) == 1 and not diffs[0].verb:
             found = dict.fromkeys(files, Series(tuple(replace(d, source=shown(path)) for d in diffs)))
             break
-        for commit in _commits([_placed(diff, strip, shown(path)) for diff in diffs]):
+        kept = [diff for diff in diffs if not _is_excluded(_stripped(diff.name, diff, strip), edit)]
+        for commit in _commits([_placed(diff, strip, edit.into or "", shown(path)) for diff in kept]):
             _extend(found, commit)
     for file in files:
         if file not in found:
@@ -38,9 +43,28 @@ def series_by_path(edit: Diff, files: Sequence[str], folder: Path) -> dict[str, 
         if (path in files if files else not is_left_behind(path))
     }
     if not chosen:
-        raise BadInput(f"{shown(named)} changes no file", remedy="Name a diff, or a folder of patches.")
+        remedy = "Narrow `exclude`." if edit.exclude else "Name a diff, or a folder of patches."
+        raise BadInput(f"{shown(named)} changes no file", remedy=remedy)
     _check(chosen)
     return chosen
+
+
+def is_compiled_source(path: str) -> bool:
+    """Returns whether a file is one that a package's build compiles, and that its wheel usually lacks."""
+    return bool(_SOURCE.search(path))
+
+
+def _stripped(name: str, diff: FileDiff, strip: int | None) -> str:
+    return "/".join(name.split("/")[diff.strip if strip is None else strip :])
+
+
+def _is_excluded(name: str, edit: Diff) -> bool:
+    """As for `git apply --exclude`, `*` also stands for `/`. A folder stands for all in it."""
+    return any(
+        fnmatchcase(spelling, pattern) or fnmatchcase(spelling, f"{pattern.rstrip('/')}/*")
+        for pattern in several(edit.exclude)
+        for spelling in (name, posixpath.join(edit.into or "", name))
+    )
 
 
 def _listed(series: Path, owner: Path, strip: int | None) -> Iterator[tuple[Path, int | None]]:
@@ -80,12 +104,14 @@ def _parsed(path: Path) -> list[FileDiff]:
         ) from error
 
 
-def _placed(diff: FileDiff, strip: int | None, source: str) -> FileDiff:
+def _placed(diff: FileDiff, strip: int | None, into: str, source: str) -> FileDiff:
     """The same patch, with its names as paths in the image."""
 
     def path_of(name: str) -> str:
-        kept = name.split("/")[diff.strip if strip is None else strip :]
-        return name if name == NO_FILE else in_image("/".join(kept))
+        if name == NO_FILE:
+            return name
+        path = in_image(_stripped(name, diff, strip))
+        return in_image(f"{into}/{path}") if into else path
 
     # Unless git says so, two names are two copies of one file, as in `diff -u core.py.orig core.py`.
     old = diff.old if diff.verb or diff.old == NO_FILE else diff.name
@@ -131,11 +157,12 @@ def _extend(found: dict[str, Series], commit: Sequence[FileDiff]) -> None:
 
 def _check(chosen: dict[str, Series]) -> None:
     patches = [(path, patch) for path, series in chosen.items() for patch in series.patches]
-    if lacking := [f"{p.source}:{p.line}: {path}: {p.unreadable}" for path, p in patches if p.unreadable]:
+    reasons = ((path, p, COMPILED if path.startswith("csrc/") else p.unreadable) for path, p in patches)
+    if lacking := [f"{p.source}:{p.line}: {path}: {reason}" for path, p, reason in reasons if reason]:
         raise BadInput(
             "a part of the diff cannot arrive in the image",
             details=lacking,
-            remedy="Or go without that part: take it out of the diff, or list the other files under `file`.",
+            remedy="Bring that part in another way, or go without it: name it under the edit's `exclude`.",
         )
     for path, patch in patches:
         name = f"{patch.source}:{patch.line}: {path}"

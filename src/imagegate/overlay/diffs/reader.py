@@ -29,15 +29,16 @@ _EPOCH = re.compile(r"(?:1970-01-01|1969-12-31) |Thu Jan +1 \S+ 1970|Wed Dec 31 
 _PREFIX = re.compile(r"[abciow12]/")
 
 _NO_CONTENT = "the diff says that it differs, and not how: make the diff with `git diff --binary`"
-_LINK = "is a symbolic link, which a diff cannot bring: make it in the variant's template"
-_SPECIAL_MODES = {"120000": _LINK, "160000": "is a submodule, whose files the diff does not hold"}
+_LINK = "is a symbolic link, whose target is not in the diff: make the diff with git"
+_LINK_MODE = "120000"
+_SPECIAL_MODES = {"160000": "is a submodule, whose files the diff does not hold"}
 # What `diff` says in place of a change, and what to do about it.
 _REMARKS = {
     re.compile(r"(?:Binary files|Files) (?P<old>.+?) and (?P<new>.+) differ"): _NO_CONTENT,
     re.compile(r"Symbolic links (?P<old>.+?) and (?P<new>.+) differ"): _LINK,
     re.compile(r"Common subdirectories: (?P<old>.+?) and (?P<new>.+)"): "was not compared: use `diff -ruN`",
     re.compile(r"File (?P<old>.+?) is a [a-z ]+ while file (?P<new>.+) is a [a-z ]+"): (
-        "changes its type, which a diff cannot bring: do that in the variant's template"
+        "changes its type, and the diff does not say how: make the diff with git"
     ),
 }
 _ONLY_IN = re.compile(r"Only in (.+?): (.+)")
@@ -63,15 +64,18 @@ class Malformed(Exception):
 
 def parse(text: str) -> list[FileDiff]:
     """Returns each file's part of the diff, in order. Only the cover letter of a series has none."""
-    # A CR in a header comes from a checkout or an editor. One that only content has is the file's own.
-    if _HEADER_WITH_CR.search(text):
-        text = text.replace("\r\n", "\n")
-    elif "\n" not in text:
-        text = text.replace("\r", "\n")
+    text = with_plain_line_ends(text)
     diffs = list(_Parser(text).file_diffs())
     if not diffs and not (_COMMIT.match(text) and re.search(r"(?m)^Subject: \[.*\b0+/\d+\]", text)):
         raise Malformed(1, "not a unified diff")
     return diffs
+
+
+def with_plain_line_ends(text: str) -> str:
+    """Returns a diff without the CRs of a checkout or an editor. Those that only content has are the file's own."""
+    if _HEADER_WITH_CR.search(text):
+        return text.replace("\r\n", "\n")
+    return text if "\n" in text else text.replace("\r", "\n")
 
 
 class _Parser:
@@ -88,7 +92,7 @@ class _Parser:
         while self._read < len(self._lines):
             number, line = self._read + 1, self._peek()
             if diff := self._file_diff(in_message):
-                yield replace(diff, line=number, commit=commit)
+                yield replace(diff, line=number, end=self._read, commit=commit)
                 in_prose = in_message = False
                 continue
             self._read += 1
@@ -205,11 +209,14 @@ class _Parser:
         diff = replace(
             diff,
             verb=verb,
-            executable=bool(int(mode, 8) & 0o100) if mode else None,
+            executable=bool(int(mode, 8) & 0o100) if mode and mode != _LINK_MODE else None,
+            is_link=_LINK_MODE in modes,
             unreadable=next((_SPECIAL_MODES[m] for m in modes if m in _SPECIAL_MODES), diff.unreadable),
         )
         if diff.old == diff.new == NO_FILE or (verb and NO_FILE in (diff.old, diff.new)):
             raise Malformed(number, f"the headers of `diff --git {header}` contradict each other")
+        if diff.is_link and not _names_a_target(diff):
+            raise Malformed(number, f"the link {diff.name} does not lead to one path")
         if not (diff.hunks or diff.is_whole or mode or diff.unreadable):
             raise Malformed(number, f"no change follows the header of {diff.name}")
         return diff
@@ -240,6 +247,11 @@ class _Parser:
             return header[1] == "delta", binary_patch.decode(lines, int(header[2]))
         except Unfit as error:
             raise Malformed(number, f"{name}: {error}") from error
+
+
+def _names_a_target(diff: FileDiff) -> bool:
+    target = "".join(line for hunk in diff.hunks for line in hunk.side("-" if diff.new == NO_FILE else "+"))
+    return len(diff.hunks) == 1 and bool(re.fullmatch("[^\0\n\ud800-\udfff]+", target))
 
 
 def _belongs_to_a_patch(line: str, in_prose: bool, in_message: bool) -> bool:

@@ -9,10 +9,12 @@ from itertools import accumulate, groupby
 
 from imagegate.host.blobs import Data, read_all
 from imagegate.overlay.diffs.binary_patch import has_id
-from imagegate.overlay.diffs.unified import NO_FILE, FileDiff, Hunk, hunk_sites
+from imagegate.overlay.diffs.placing import Anchoring, hunk_sites, place
+from imagegate.overlay.diffs.unified import NO_FILE, FileDiff, Hunk
 from imagegate.overlay.document import Document, Unfit, editable, is_python, read
 from imagegate.overlay.edits import kinds
-from imagegate.overlay.edits.changes import EditSite, Overlap, TextChange, TextRange, render
+from imagegate.overlay.edits.changes import Overlap, TextChange, TextRange, render
+from imagegate.overlay.file_types import Link, Special
 
 _ANOTHER_FILE = "the file is there, and is not what the diff starts from"
 
@@ -26,6 +28,14 @@ class Series:
     origin: str | None = None
     # Whether the diff makes room for it, by removing or renaming what had this name.
     replaces: bool = False
+    anchoring: Anchoring = "generated"
+
+    @property
+    def sees_links(self) -> bool:
+        """Returns whether a link at its path is meant itself, and not the file that it leads to."""
+        return any(patch.is_link for patch in self.patches) or all(
+            p.verb and not p.hunks for p in self.patches
+        )
 
     @property
     def is_whole(self) -> bool:
@@ -49,21 +59,35 @@ class Series:
 
 
 class Misfit(Unfit):
-    """Some hunk has no place in the file, or several."""
+    """Some hunk has no place in the file. `matches` others have one."""
 
-    def __init__(self, notes: Sequence[str], found: Sequence[Sequence[EditSite]]) -> None:
+    def __init__(self, notes: Sequence[str], matches: int) -> None:
         super().__init__("\n".join(notes))
-        self.is_missing, self.matches = not all(found), sum(map(len, found))
+        self.matches = matches
 
 
-def changes(patches: Sequence[FileDiff], document: Document) -> tuple[TextChange, ...]:
-    """Returns what patches of text still have to change. Those that the file has already are left out."""
+@dataclass(frozen=True)
+class Work:
+    """What patches still have to change in a file, and the names of their hunks that it has already."""
+
+    changes: tuple[TextChange, ...]
+    merged: tuple[str, ...] = ()
+
+
+def work(patches: Sequence[FileDiff], document: Document, anchoring: Anchoring) -> Work:
+    """Returns what patches of text still have to change. Raises Misfit if a hunk has no place."""
     texts = [patch for patch in patches if patch.hunks]
     if len(texts) == 1:
-        return _changes_of(texts[0].hunks, document)
+        return _work_of(texts[0], document, anchoring)
+    with suppress(Unfit):
+        after, merged = _after(texts, document, "all")
+        if not merged and after.text != document.text:
+            return Work(_difference(document.text, after.text))
     # A later patch may rewrite an earlier one's lines, so that only undoing both shows that they are there.
     done = next((n for n in range(len(texts), 0, -1) if _are_applied(texts[:n], document)), 0)
-    return _difference(document.text, _after(texts[done:], document).text)
+    after, merged = _after(texts[done:], document, anchoring)
+    whole = (f"the patch at {patch.source}:{patch.line}" for patch in texts[:done])
+    return Work(_difference(document.text, after.text), (*whole, *merged))
 
 
 def starts_in(patches: Sequence[FileDiff], document: Document) -> bool:
@@ -75,17 +99,19 @@ def whole_file(series: Series, path: str, base: Data | None, origin: Data | None
     """Returns what the file is to be, given what is at its path and at the series' origin. Raises Unfit."""
     patches = series.patches
     if series.origin and origin is not None:
-        result = _replayed(patches, path, origin)
+        result = _replayed(patches, path, origin, series.anchoring)
         if base not in (None, result) and not series.replaces:
             raise Unfit(f"the file is there, and is not what the diff makes of {series.origin}")
         return result
     # Whatever a series went through, a file that is its end result has nothing left to do.
     last = max((n for n, p in enumerate(patches) if NO_FILE in (p.old, p.new)), default=None)
-    if last is not None and _replayed(patches[last:], path, None) == base:
+    if last is not None and _replayed(patches[last:], path, None, series.anchoring) == base:
         return base
     if base is not None and patches[-1].binary and has_id(read_all(base), patches[-1].binary.new_id):
         return base
-    return _replayed(patches, path, base)
+    if patches[-1].is_link and patches[-1].new != NO_FILE and base == _link(patches[-1], "+"):
+        return base
+    return _replayed(patches, path, base, series.anchoring)
 
 
 def added_text(patch: FileDiff) -> bytes:
@@ -96,7 +122,7 @@ def added_text(patch: FileDiff) -> bytes:
     return "".join(lines).encode(errors="surrogateescape")
 
 
-def _replayed(patches: Sequence[FileDiff], path: str, data: Data | None) -> Data | None:
+def _replayed(patches: Sequence[FileDiff], path: str, data: Data | None, anchoring: Anchoring) -> Data | None:
     for edits_lines, grouped in groupby(patches, _edits_lines):
         run = list(grouped)
         if not edits_lines:
@@ -105,18 +131,30 @@ def _replayed(patches: Sequence[FileDiff], path: str, data: Data | None) -> Data
         elif data is None:
             raise Unfit(f"line {run[0].line} of the diff changes the file, which does not exist by then")
         elif any(patch.hunks for patch in run):
+            if isinstance(data, Special):
+                raise Unfit(_ANOTHER_FILE)
             text = editable(data)
             document = read(text, is_python(path, text))
-            data = document.encode(_rendered(document, changes(run, document)))
+            data = document.encode(_rendered(document, work(run, document, anchoring).changes))
     return data
 
 
 def _edits_lines(patch: FileDiff) -> bool:
-    return not patch.binary and NO_FILE not in (patch.old, patch.new)
+    return not (patch.binary or patch.is_link) and NO_FILE not in (patch.old, patch.new)
+
+
+def _link(patch: FileDiff, mark: str) -> Link | None:
+    target = "".join(patch.hunks[0].side(mark))
+    return Link.to(target.encode(errors="surrogateescape")) if target else None
 
 
 def _set(patch: FileDiff, data: bytes | None) -> bytes | None:
-    """The file after a patch that creates it, removes it, or is binary."""
+    """The file after a patch that creates it, removes it, or is no text."""
+    if patch.is_link:
+        before, after = _link(patch, "-"), _link(patch, "+")
+        if data not in (before, after):
+            raise Unfit(_ANOTHER_FILE if data is not None else "the link does not exist")
+        return after
     if patch.old == NO_FILE:
         created = patch.binary.apply(b"") if patch.binary else added_text(patch)
         if data and data != created:
@@ -140,18 +178,25 @@ def _set(patch: FileDiff, data: bytes | None) -> bytes | None:
     return None
 
 
-def _changes_of(hunks: Sequence[Hunk], document: Document, of: str = "") -> tuple[TextChange, ...]:
-    found = [hunk_sites(hunk, document) for hunk in hunks]
+def _work_of(patch: FileDiff, document: Document, anchoring: Anchoring, of: str = "") -> Work:
+    sites = place(patch.hunks, document, anchoring)
     notes = []
-    for number, (hunk, sites) in enumerate(zip(hunks, found, strict=True), 1):
-        if len(sites) != 1:
-            notes.append(f"expected 1 place for hunk {number}{of}, found {len(sites)}")
-            notes += (f"found: {kinds.quote_line(document, site.offset)}" for site in sites[:8])
-        if not sites and (nearest := kinds.nearest_line("".join(hunk.side("-")), document)):
-            notes.append(f"nearest: {nearest}")
+    for number, (hunk, site) in enumerate(zip(patch.hunks, sites, strict=True), 1):
+        if site is None:
+            notes += [f"expected 1 place for hunk {number}{of}, found 0", *_nearest(hunk, document)]
+    merged = tuple(f"hunk {number}{of}" for number, site in enumerate(sites, 1) if site and not site.changes)
     if notes:
-        raise Misfit(notes, found)
-    return tuple(change for (site,) in found for change in site.changes)
+        notes += [f"the file already has {', '.join(merged)}"] if merged else []
+        raise Misfit(notes, sum(site is not None for site in sites))
+    return Work(tuple(change for site in sites if site for change in site.changes), merged)
+
+
+def _nearest(hunk: Hunk, document: Document) -> list[str]:
+    if sites := hunk_sites(hunk, document):
+        where = kinds.quote_line(document, sites[0].offset)
+        return [f"it is for the start or the end of the file, or another hunk has its lines: {where}"]
+    nearest = kinds.nearest_line("".join(hunk.side("-")), document)
+    return [f"nearest: {nearest}"] if nearest else []
 
 
 def _rendered(document: Document, wanted: Sequence[TextChange]) -> str:
@@ -161,11 +206,15 @@ def _rendered(document: Document, wanted: Sequence[TextChange]) -> str:
         raise Unfit(f"two hunks overlap at {kinds.quote_line(document, overlap.offset)}") from overlap
 
 
-def _after(patches: Sequence[FileDiff], document: Document) -> Document:
+def _after(
+    patches: Sequence[FileDiff], document: Document, anchoring: Anchoring
+) -> tuple[Document, list[str]]:
+    merged: list[str] = []
     for patch in patches:
-        wanted = _changes_of(patch.hunks, document, f" of the patch at line {patch.line}")
-        document = document.with_text(_rendered(document, wanted))
-    return document
+        wanted = _work_of(patch, document, anchoring, f" of the patch at line {patch.line} of {patch.source}")
+        document = document.with_text(_rendered(document, wanted.changes))
+        merged += wanted.merged
+    return document, merged
 
 
 def _are_applied(patches: Sequence[FileDiff], document: Document) -> bool:
@@ -173,11 +222,11 @@ def _are_applied(patches: Sequence[FileDiff], document: Document) -> bool:
     with suppress(Unfit):
         earlier = document
         for patch in reversed(patches):
-            found = [hunk_sites(hunk.reversed(), earlier) for hunk in patch.hunks]
-            if not all(len(sites) == 1 and sites[0].changes for sites in found):
+            sites = place([hunk.reversed() for hunk in patch.hunks], earlier, "none")
+            if not all(site and site.changes for site in sites):
                 return False
-            earlier = earlier.with_text(_rendered(earlier, [c for (site,) in found for c in site.changes]))
-        return _after(patches, earlier).text == document.text
+            earlier = earlier.with_text(_rendered(earlier, [c for s in sites if s for c in s.changes]))
+        return _after(patches, earlier, "none")[0].text == document.text
     return False
 
 

@@ -1,6 +1,5 @@
 """Keeping an image that holds a secret out of the registry."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -9,7 +8,6 @@ import msgspec
 
 from imagegate import console
 from imagegate.engine.client import Engine, Image
-from imagegate.engine.files import ImageFiles
 from imagegate.errors import Reason, Refused
 from imagegate.hashing import fingerprint, sha256
 from imagegate.host import secret_values, storage
@@ -17,7 +15,7 @@ from imagegate.host.credentials import find_credentials
 from imagegate.host.mask import signing_key
 from imagegate.host.secret_values import Fingerprint
 from imagegate.image.build.context import File
-from imagegate.image.build.controls import controls_for
+from imagegate.image.build.controls import control_plan, controls_for
 from imagegate.image.build.image import BuiltImage
 from imagegate.image.proofs import needed_controls
 from imagegate.verify.contents import template_layers
@@ -94,14 +92,14 @@ def _finds(built: BuiltImage) -> list[Find]:
     path = storage.state_dir() / "scans" / name
     with suppress(FileNotFoundError, msgspec.DecodeError):
         return msgspec.json.decode(path.read_bytes(), type=list[Find])
-    controls = controls_for(built, keys).values()
+    controls = controls_for(built, keys)
     with console.step(f"Looking for secrets in {variant.name}"):
         finds = [
             *_in_image(built, built.image, built.plan.files.items(), secrets),
             *_in_wheels(built, secrets),
         ]
-        for control in controls:
-            found = _in_image(built, control, _files_between_edits(built, control), secrets)
+        for key, control in controls.items():
+            found = _in_image(built, control, _files_between_edits(built, key), secrets)
             finds += [msgspec.structs.replace(find, in_control=True) for find in without(found, finds)]
     storage.write_atomically(path, msgspec.json.encode(finds), 0o600)
     return finds
@@ -161,12 +159,8 @@ def _in_wheels(built: BuiltImage, secrets: Collection[Fingerprint]) -> tuple[Fin
     )
 
 
-def _files_between_edits(built: BuiltImage, control: Image) -> Iterator[tuple[str, File]]:
-    """A control lacks some edits, so a file with several may be neither as in the image nor as in the base."""
-    on = (overlay for overlay in built.variant.overlays if overlay.name in built.variant.overlays_on)
-    edits = Counter(step.path for overlay in on for step in overlay.steps)
-    with ImageFiles(built.engine, control) as files:
-        for name in (name for name, count in edits.items() if count > 1):
-            for place in built.plan.surveyed.located[name].places:
-                if (content := files.read(place.path)) is not None:
-                    yield place.path, File(content)
+def _files_between_edits(built: BuiltImage, key: str) -> Iterator[tuple[str, File]]:
+    """A control lacks some edits, so a file of it may be neither as in the image nor as in the base."""
+    known = {(path, file.hash) for path, file in built.plan.files.items()}
+    files = control_plan(built.plan.surveyed, key).files
+    return ((path, file) for path, file in files.items() if (path, file.hash) not in known)

@@ -2,7 +2,6 @@
 
 import difflib
 import os
-import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -19,9 +18,9 @@ from imagegate.hashing import sha256
 from imagegate.image import labels
 from imagegate.image.build.placement import SurveyedFiles, apply_overlays
 from imagegate.image.inspect.survey import Surveyor
+from imagegate.overlay.file_types import FOLDER, Link, special_at
 
 SHELL_LABEL = f"{labels.PREFIX}shell"
-MOST_FILES = 200
 LARGEST_FILE = 100_000_000
 
 # What a program, an editor or a GPU runtime leaves behind.
@@ -33,6 +32,9 @@ _SCRATCH = re.compile(
 )
 # Tokens and keys are kept in such files, and an overlay gets committed.
 _PERSONAL = re.compile(r"^/(root|home/[^/]+)/\.|(^|/)\.(env|netrc|ssh)(/|$)|\.key$")
+_DRIVER_LINK = re.compile(
+    r"/lib(cuda|nvidia-|nvcuvid|nvoptix|(EGL|GLES\w+|GLX|vdpau)_nvidia|GLX_indirect|glxserver_nvidia)[^/]*\.so"
+)
 _PERSONAL_REASON = "may hold a secret; --only takes it"
 
 
@@ -43,12 +45,26 @@ class Edit:
     # None where there is no such file.
     before: bytes | None
     after: bytes | None
-    executable: bool = False
+    # Its permission bits. None where they stay as they were.
+    mode: int | None = None
+    # Those of the file that it replaces.
+    old_mode: int = 0o644
+    # Where it is in the container. Two copies of a package that were edited alike are one edit.
+    real_path: str = field(default="", compare=False)
 
     @property
     def kind(self) -> str:
         """Returns "added", "changed" or "deleted"."""
         return "deleted" if self.after is None else "added" if self.before is None else "changed"
+
+
+@dataclass(frozen=True)
+class _Found:
+    """What stands at a path of a container. It has no data if no overlay could hold it."""
+
+    data: bytes | None
+    mode: int
+    owner: tuple[int, int]
 
 
 @dataclass
@@ -71,9 +87,9 @@ def is_scratch(path: str) -> bool:
     return bool(_SCRATCH.search(path)) or is_litter(PurePosixPath(path))
 
 
-def is_mount_point(path: str, status: changes.PathStatus) -> bool:
+def is_mount_point(path: str, size: int) -> bool:
     """Returns whether this may be the empty file that a GPU runtime leaves where it mounted a driver's."""
-    return status.kind == "file" and not status.size and not path.endswith((".py", ".pyi", "py.typed"))
+    return not size and not path.endswith((".py", ".pyi", "py.typed"))
 
 
 def choose_container(engine: Engine, repository: Repository, variant: str, named: str) -> changes.Listed:
@@ -112,12 +128,19 @@ def of_container(surveyor: Surveyor, container: changes.Listed, only: Sequence[s
             remedy="Copy the package out with `docker cp`, and give --package.",
         )
     changed = changes.changed_paths(engine, container.id)
+    only = [*only, *_real_paths(engine, container.id, surveyor, only)]
     paths = {path: exists for path, exists in changed.items() if _is_wanted(path, only, edits)}
-    _check_count(paths)
     with changes.untouched(engine, image) as reference:
-        for path, exists in paths.items():
-            _add_change(engine, container.id if exists else None, reference, path, edits)
-    _check_count(edits.files)
+        before = _read(engine, reference, paths)
+        after = _read(engine, container.id, [path for path, exists in paths.items() if exists])
+        folders = [path for path, was in before.items() if was.data is FOLDER and path not in after]
+        before |= _read(
+            engine,
+            reference,
+            [p for f in folders for p in changes.below(engine, reference, f) if not is_scratch(p)],
+        )
+    for path in sorted({*before, *after}):
+        _add_change(path, before.get(path), after.get(path), edits)
     names = _import_paths(surveyor, edits.files)
     for path, name in names.items():
         # Vendors install a package twice, and an overlay patches both copies alike.
@@ -138,7 +161,7 @@ def of_package(surveyed: SurveyedFiles, folder: Path, only: Sequence[str]) -> Ed
     for file in sorted(folder.rglob("*")):
         path = file.relative_to(top.parent).as_posix()
         if (file.is_symlink() or not file.is_dir()) and _is_wanted(path, only, edits):
-            if file.is_file():
+            if file.is_file() or file.is_symlink():
                 copies[path] = file
             else:
                 edits.left_out[path] = "is no regular file"
@@ -146,19 +169,34 @@ def of_package(surveyed: SurveyedFiles, folder: Path, only: Sequence[str]) -> Ed
     if located and not any(found.has_package for found in located.values()):
         console.warn(f"the image has no package '{top.name}', so all of {shown(folder)} is new")
     patched = apply_overlays(surveyed, surveyed.prepared.variant.overlays_on).files
-    differing = {}
+    differing: dict[str, bytes] = {}
     for path, file in copies.items():
-        data = file.read_bytes()
-        if sha256(data) != located[path].places[0].sha256 and data != patched.get(path):
+        place, data = located[path].places[0], special_at(file) or file.read_bytes()
+        if isinstance(data, Link):
+            if not (place.link and place.link.target == data.target) and data != patched.get(path):
+                differing[path] = data
+        elif sha256(data) != place.sha256 and data != patched.get(path):
             differing[path] = data
-    _check_count(differing)
     originals = surveyed.prepared.surveyor.contents({path: located[path] for path in differing})
     for path, data in differing.items():
-        starts = [patched[path], originals[path]] if path in patched else [originals[path]]
+        link = located[path].places[0].link
+        original = Link.to(link.target) if link and isinstance(data, Link) else originals[path]
+        starts = [patched[path], original] if path in patched else [original]
         before = min(starts, key=lambda start: _distance(start, data)) if len(starts) > 1 else starts[0]
+        # Of a copy's modes, only a new file's executable bit says anything: it may have passed through Windows.
+        is_new_program = before is None and not isinstance(data, Link) and os.access(copies[path], os.X_OK)
         if before != data:
-            edits.files[path] = Edit(before, data, os.access(copies[path], os.X_OK))
+            edits.files[path] = Edit(before, data, 0o755 if is_new_program else None)
     return edits
+
+
+def _real_paths(engine: Engine, container: str, surveyor: Surveyor, only: Sequence[str]) -> list[str]:
+    """Where the paths of `only` lead through links, since an engine lists changes by their real paths."""
+    located = surveyor.locate({part.rstrip("/") or "/" for part in only})
+    found = [
+        place.path for each in located.values() for place in each.places if place.mode or place.is_directory
+    ]
+    return [*found, *(changes.real_path(engine, container, part) for part in only if part.startswith("/"))]
 
 
 def _is_wanted(path: str, only: Sequence[str], edits: Edits) -> bool:
@@ -177,29 +215,39 @@ def _is_wanted(path: str, only: Sequence[str], edits: Edits) -> bool:
     return True
 
 
-def _add_change(engine: Engine, container: str | None, reference: str, path: str, edits: Edits) -> None:
-    """`container` is None for a path that was deleted."""
-    was = changes.status(engine, reference, path)
-    now = changes.status(engine, container, path) if container else None
-    kinds = {status.kind for status in (was, now) if status}
-    if "special" in kinds or len(kinds) > 1:
-        edits.left_out[path] = "an overlay holds no links or devices, and turns no folder into a file"
-    elif any(status.size > LARGEST_FILE for status in (was, now) if status):
-        edits.left_out[path] = f"is larger than {console.size(LARGEST_FILE)}; add it in the template"
-    elif now and not was and is_mount_point(path, now):
+def _read(engine: Engine, container: str, paths: Iterable[str]) -> dict[str, _Found]:
+    found = {}
+    for path, header, stream in changes.entries(engine, container, paths):
+        data: bytes | None = (
+            Link.to(header.linkname) if header.issym() else FOLDER if header.isdir() else None
+        )
+        if stream and header.size <= LARGEST_FILE:
+            data = stream.read()
+        found[path] = _Found(data, header.mode & 0o7777, (header.uid, header.gid))
+    return found
+
+
+def _add_change(path: str, was: _Found | None, now: _Found | None, edits: Edits) -> None:
+    sides = [side.data for side in (was, now) if side]
+    before, after = (side.data if side else None for side in (was, now))
+    if None in sides:
+        edits.left_out[path] = (
+            f"is a pipe, a device, or larger than {console.size(LARGEST_FILE)}; add it in the template"
+        )
+    elif any(side is FOLDER for side in sides):
+        if was and now and was != now:
+            edits.left_out[path] = "is a folder whose mode, owner or type changed; do that in a `run` edit"
+    elif not was and after is not None and is_mount_point(path, len(after)):
         edits.left_out[path] = "is new and empty, as a driver's mount point is"
-    elif kinds == {"folder"} and now is None:
-        gone = changes.read(engine, reference, path)
-        edits.files |= {file: Edit(data, None) for file, data in gone.items() if not is_scratch(file)}
-    elif kinds == {"file"}:
-        before = changes.read(engine, reference, path)[path] if was else None
-        after = changes.read(engine, container, path)[path] if container and now else None
-        if before != after:
-            edits.files[path] = Edit(before, after, bool(now and now.mode & 0o100))
-        if was and now and was.mode != now.mode:
-            edits.left_out[f"the mode of {path}"] = (
-                "an overlay keeps a file's mode; change it in the template"
-            )
+    elif not was and isinstance(after, Link) and _DRIVER_LINK.search(path):
+        edits.left_out[path] = "is a link that a GPU runtime makes to its driver"
+    else:
+        old_mode = was.mode if was and not isinstance(before, Link) else 0o644
+        mode = now.mode if now and now.mode != old_mode and not isinstance(after, Link) else None
+        if before != after or mode is not None:
+            edits.files[path] = Edit(before, after, mode, old_mode, path)
+        if was and now and was.owner != now.owner:
+            edits.left_out[f"the owner of {path}"] = "a file keeps its owner; change it in a `run` edit"
 
 
 def _import_paths(surveyor: Surveyor, paths: Iterable[str]) -> dict[str, str]:
@@ -209,19 +257,13 @@ def _import_paths(surveyor: Surveyor, paths: Iterable[str]) -> dict[str, str]:
     names = {}
     for path, candidates in tails.items():
         # With / as the working directory, every folder of the system would pass for a namespace package.
-        fitting = (t for t in candidates if f"/{t}" != path and path in (p.path for p in located[t].places))
+        fitting = (
+            t
+            for t in candidates
+            if f"/{t}" != path and path in ((p.link or p).path for p in located[t].places)
+        )
         names[path] = next(fitting, path)
     return names
-
-
-def _check_count(paths: Iterable[str]) -> None:
-    if len(listed := list(paths)) > MOST_FILES:
-        folders = sorted({posixpath.dirname(path) for path in listed}, key=len)
-        raise BadInput(
-            f"{len(listed)} files have changed, and a capture takes at most {MOST_FILES}",
-            details=[f"in {folder}" for folder in folders[:8]],
-            remedy="Name yours with --only=PATH. Whole packages belong in the variant's `requirements`.",
-        )
 
 
 def _distance(one: bytes | None, other: bytes) -> int:

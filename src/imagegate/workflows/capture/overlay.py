@@ -1,6 +1,5 @@
 """From edited files to an overlay, which is tried on the variant before it is written."""
 
-import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,9 +9,8 @@ import yaml
 from msgspec import UNSET, UnsetType
 
 from imagegate import console
-from imagegate.config.reading import yaml_file
 from imagegate.config.reading.convert import entries
-from imagegate.config.reading.text import LARGEST_FILE, read_text, shown
+from imagegate.config.reading.text import read_text, shown
 from imagegate.config.repository import Repository
 from imagegate.engine import interactive
 from imagegate.engine.connect import connect, find_running
@@ -22,14 +20,15 @@ from imagegate.host.blobs import unread
 from imagegate.image.base.resolve import find_base
 from imagegate.image.build.context import File
 from imagegate.image.build.image import survey_variant
-from imagegate.image.build.placement import SurveyedFiles, apply_overlays, check_targets
+from imagegate.image.build.placement import SurveyedFiles, apply_overlays
+from imagegate.image.scripts.overlays import survey_overlays
 from imagegate.image.variant import KIT, Variant
 from imagegate.overlay.diffs.unified import unified_diff
-from imagegate.overlay.outcome import failure
-from imagegate.overlay.source import DEFINITION, read_overlay
-from imagegate.overlay.stack import try_stack
+from imagegate.overlay.file_types import Link
+from imagegate.overlay.source import OverlaySource, read_overlay
+from imagegate.overlay.stack import pin_stack
 from imagegate.workflows.capture.edits import SHELL_LABEL, Edit, choose_container, of_container, of_package
-from imagegate.workflows.init import schemas
+from imagegate.workflows.capture.writing import overlay_files, suits_a_diff
 from imagegate.workflows.results import Result, terminal_only
 
 _MOST_SHOWN = 20
@@ -110,6 +109,8 @@ def capture(
     if source and SHELL_LABEL in source.labels and not (source.running or edits.left_out):
         interactive.remove(engine, source.id)
     lines = [f"{edit.kind:<8} {path}" for path, edit in sorted(edits.files.items())]
+    if len(lines) > _MOST_SHOWN:
+        lines[_MOST_SHOWN:] = [f"and {len(lines) - _MOST_SHOWN} more, which --json lists"]
     lines.append(f"Wrote {shown(folder)} from {where}, and listed it in {shown(definition)}.")
     return replace(result, summary="\n".join([*lines, f"Next: invoke pin --variant={variant.name}"]))
 
@@ -140,33 +141,34 @@ def _taken(folder: Path) -> BadInput:
 def _draft(surveyed: SurveyedFiles, name: str, edits: Mapping[str, Edit]) -> CapturedOverlay:
     """Raises what `pin` would, if the overlay does not go on top of the variant's others."""
     variant, surveyor = surveyed.prepared.variant, surveyed.prepared.surveyor
-    located = surveyor.locate(edits)
-    check_targets({path: edit.after for path, edit in edits.items()}, located)
-    originals = {**surveyed.originals.data, **surveyor.contents(located).data}
-    current = {**originals, **unread(apply_overlays(surveyed, variant.overlays_on).files)}
+    originals = {**surveyed.originals.data, **surveyor.contents(located := surveyor.locate(edits)).data}
+    patched = unread(apply_overlays(surveyed, variant.overlays_on).files)
     for path, edit in edits.items():
-        if edit.before != current[path] and not _suits_a_diff(edit):
+        link = located[path].places[0].link
+        found = Link.to(link.target) if link and isinstance(edit.before, Link) else originals[path]
+        if edit.before != patched.get(path, found) and not suits_a_diff(edit):
             raise Drift(
                 f"{path} was edited from another version than {variant.name} has now",
                 remedy=f"Nothing was written. Make the edit again in `invoke shell --variant={variant.name}`.",
             )
 
     def attempt(overrides: tuple[str, ...]) -> CapturedOverlay:
-        files = _files(edits, overrides)
+        files = overlay_files(edits, overrides)
         with storage.scratch_directory() as scratch:
             _write_files(scratch / name, files)
-            stack = [*variant.overlays, read_overlay(scratch / name)]
-            outcome = try_stack(stack, originals, [*variant.overlays_on, name])[-1]
-        if not outcome.ok:
-            refusal = failure([outcome], "")
-            remedy = (
-                f"Nothing was written. Mend the edit, or make it again in `invoke shell {variant.flags}`."
-            )
-            raise type(refusal)(refusal.problem, details=refusal.details, remedy=remedy)
+            try:
+                _pin_with(surveyed, read_overlay(scratch / name))
+            except (BadInput, Drift) as refusal:
+                remedy = (
+                    f"Nothing was written. Mend the edit, or make it again in `invoke shell {variant.flags}`."
+                )
+                raise type(refusal)(refusal.problem, details=refusal.details, remedy=remedy) from refusal
         return CapturedOverlay(files, overrides)
 
     # Whoever edits a line that an overlay wrote means to. Name as few of those overlays as will do.
-    sharing = (o for o in variant.overlays if o.name in variant.overlays_on and edits.keys() & set(o.paths()))
+    sharing = (
+        o for o in surveyed.overlays if o.name in variant.overlays_on and edits.keys() & set(o.paths())
+    )
     best = attempt(tuple(overlay.name for overlay in sharing))
     for spared in best.overrides:
         try:
@@ -174,6 +176,14 @@ def _draft(surveyed: SurveyedFiles, name: str, edits: Mapping[str, Edit]) -> Cap
         except Drift:
             continue
     return best
+
+
+def _pin_with(surveyed: SurveyedFiles, source: OverlaySource) -> None:
+    """Does all that `pin` would with one more overlay, but write."""
+    on = [*surveyed.prepared.variant.overlays_on, source.name]
+    tried = survey_overlays(surveyed.prepared, [*surveyed.overlays, source], surveyed.kernels, on)
+    pin_stack(tried.overlays, tried.originals, surveyed.prepared.variant.name, remember=True)
+    apply_overlays(tried, on)
 
 
 def with_overlay(repository: Repository, variant: str, name: str) -> bytes:
@@ -206,47 +216,9 @@ def with_overlay(repository: Repository, variant: str, name: str) -> bytes:
     return (edited.replace("\n", "\r\n") if b"\r\n" in path.read_bytes() else edited).encode()
 
 
-def _files(edits: Mapping[str, Edit], overrides: tuple[str, ...]) -> dict[str, File]:
-    files: dict[str, File] = {}
-    listed: dict[str, dict[str, object]] = {}
-    for path, edit in sorted(edits.items()):
-        stored = f"files/{path.lstrip('/')}"
-        how: dict[str, object]
-        if edit.after is None:
-            how = {"delete": True}
-        elif _suits_a_diff(edit):
-            how = {"diff": f"{stored}.diff"}
-            files[f"{stored}.diff"] = File(unified_diff({path: edit.before}, {path: edit.after}).encode())
-        else:
-            how = {"copy": stored}
-            files[stored] = File(edit.after, 0o755 if edit.executable else 0o644)
-        stem = (
-            re.sub(r"[^A-Za-z0-9]+", "-", posixpath.basename(path).removesuffix(".py")).strip("-")[:50]
-            or "file"
-        )
-        id_ = next(
-            id_ for id_ in (stem, *(f"{stem}-{n}" for n in range(2, len(edits) + 2))) if id_ not in listed
-        )
-        listed[id_] = {"id": id_, "file": path, **how}
-    settings = {**({"overrides": overrides} if overrides else {}), "edits": list(listed.values())}
-    head = (
-        f"# yaml-language-server: $schema=../../{schemas.FOLDER}/overlay.json\n"
-        "# Add a `description`, and `proved_by: STAGE` for a stage that fails without this overlay.\n"
-    )
-    return {DEFINITION: File((head + yaml_file.dump(settings)).encode()), **files}
-
-
-def _suits_a_diff(edit: Edit) -> bool:
-    """A diff is read as text with LF line ends, so it would not give back any other file exactly."""
-    if not (edit.before and edit.after) or len(edit.before) + len(edit.after) > LARGEST_FILE // 2:
-        return False
-    try:
-        return not re.search("[\0\r\ufeff]", (edit.before + b"\n" + edit.after).decode())
-    except UnicodeDecodeError:
-        return False
-
-
 def _write_files(folder: Path, files: Mapping[str, File]) -> None:
     for name, file in files.items():
         assert isinstance(file.content, bytes)
-        storage.write_atomically(folder / name, file.content, file.mode)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(file.content)
+        (folder / name).chmod(file.mode)

@@ -3,14 +3,14 @@
 import os
 import secrets
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from msgspec import UNSET, UnsetType
 
 from imagegate import console
 from imagegate.config.stages import BaseStage
-from imagegate.engine import changes, interactive
+from imagegate.engine import changes, containers, interactive
 from imagegate.engine.client import Engine
 from imagegate.engine.connect import connect
 from imagegate.engine.containers import Gpus, Job
@@ -45,6 +45,7 @@ def open_shell(
     gpus: str,
     network: bool,
     like: str,
+    mounts: Sequence[str],
     dry: bool,
 ) -> ShellResult:
     """Builds the variant, and runs the command `run` in it, or else an interactive shell.
@@ -53,11 +54,13 @@ def open_shell(
     """
     if gpus and not gpus.isdecimal():
         raise BadInput(f"--gpus: expected a number, found {gpus!r}", remedy="Say how many, such as --gpus=1.")
+    wanted = [_parsed_mount(text) for text in mounts]
     variant = Variant.find(name, enabled)
     stage = select_stages(variant, [like])[0] if like else BaseStage(name="shell")
     if dry:
         return ShellResult(variant.name)
     engine = connect(variant.config.runs_on)
+    own = {target: _mount_source(engine, source) for source, target in wanted}
     built = build_image(variant, engine)
     terminal = sys.stdin.isatty() and sys.stdout.isatty()
     job = Job(
@@ -67,7 +70,10 @@ def open_shell(
         user=user or stage.user,
         memory=stage.memory,
         shm_size=stage.shm_size,
-        mounts=mounts_of(variant, engine, stage),
+        mounts=[
+            *(mount for mount in mounts_of(variant, engine, stage) if mount[1].rstrip("/") not in own),
+            *((source, target) for target, source in own.items()),
+        ],
         gpus=_gpus(built, [stage] if like else variant.stages, int(gpus) if gpus else None),
         network="none" if not network else "host" if engine.lacks_bridge else "bridge",
     )
@@ -89,6 +95,30 @@ def open_shell(
         reason = Reason("command-failed", None, f"it exited {status}")
         return replace(result, error=Refused(f"the command failed in {variant.name}", [reason]))
     return result
+
+
+def _parsed_mount(text: str) -> tuple[str, str]:
+    source, _, target = text.removesuffix(":ro").rpartition(":")
+    if not source or not target.startswith("/") or not target.strip("/"):
+        raise BadInput(
+            f"--mount: expected SOURCE:TARGET, found {text!r}",
+            remedy="Give a source and an absolute folder, such as --mount=./models:/model. Mounts are read-only.",
+        )
+    return source, target.rstrip("/")
+
+
+def _mount_source(engine: Engine, source: str) -> str:
+    """A source that is missing never becomes an empty folder or volume."""
+    path = os.path.expanduser(source)
+    if os.path.exists(path):
+        return os.path.realpath(path)
+    # Another host's paths cannot be seen from here, and Docker refuses one that is missing.
+    if (os.path.isabs(path) and not containers.shares_files(engine)) or containers.has_volume(engine, source):
+        return source
+    raise BadInput(
+        f"--mount: {source} is neither a path nor a volume of the engine at {engine.host}",
+        remedy="Correct it. A relative path starts at the working folder.",
+    )
 
 
 def _gpus(built: BuiltImage, stages: Collection[BaseStage], asked: int | None) -> Gpus:
@@ -115,6 +145,6 @@ def _holds_work(engine: Engine, name: str) -> bool:
     for path, exists in changes.changed_paths(engine, name).items():
         if not is_scratch(path):
             status = changes.status(engine, name, path) if exists else None
-            if not exists or (status and status.kind == "file" and not is_mount_point(path, status)):
+            if not exists or (status and status.kind != "folder" and not is_mount_point(path, status.size)):
                 return True
     return False

@@ -41,6 +41,11 @@ def pin_new(repository: Repository, name: str) -> None:
             storage.write_atomically(path, with_read_only(path.read_bytes()))
         else:
             console.note("The stage imports does not pass on a read-only root, so `read_only` is not set.")
+    if pins.template:
+        count = f"{len(pins.template):,} Python file{'s' * (len(pins.template) > 1)}"
+        console.note(
+            f"The Dockerfile changes {count} of the base's packages. The pins hold that, and `files` checks it."
+        )
     storage.write_atomically(repository.pins_path(name), pins.to_yaml().encode())
 
 

@@ -10,7 +10,7 @@ from imagegate import console
 from imagegate.config.reading.text import shown
 from imagegate.config.repository import Repository
 from imagegate.errors import BadInput, ImagegateError
-from imagegate.workflows.init import first_pins, installation, scaffold
+from imagegate.workflows.init import dockerfiles, first_pins, installation, scaffold
 from imagegate.workflows.results import Result, terminal_only
 
 
@@ -41,6 +41,11 @@ def create(
     yours = [f"{name} is yours, and stays. {advice}" for name, advice in kept.items()]
     for warning in [*planned.warnings, *yours]:
         console.warn(warning.strip())
+    if dockerfile and dockerfiles.read_needs(dockerfile).runs_commands:
+        console.note(
+            f"The Dockerfile runs commands, so images/{variant}/image.yaml gets `network: true`, and its build can "
+            "reach the network. Remove that line if it downloads nothing."
+        )
     made = NewRepository(root, variant, sorted(new), sorted(kept), shown(root))
     if dry:
         return made

@@ -28,7 +28,7 @@ def preview(earlier: Pins, surveyed: SurveyedFiles) -> BaseMove:
         else:
             old = released_packages(variant.repository, variant.name, earlier.base)
             new = prepared.surveyor.survey(packages=True).packages if old else None
-        outcomes = try_all(variant.overlays, originals)
+        outcomes = try_all(surveyed.overlays, originals)
         old_files = previous.pinned_files(engine, earlier, image)
         edits = tuple(edit_moves(outcomes, earlier.overlays, old_files, originals))
     with console.step("Resolving libraries on the new base"):

@@ -20,12 +20,19 @@ from imagegate.image import losses, pinning
 from imagegate.image.base.previous import tag_digest
 from imagegate.image.base.resolve import needs_pull, pin_base
 from imagegate.image.build.image import survey_variant
+from imagegate.image.build.placement import SurveyedFiles, apply_overlays
 from imagegate.image.build.prepare import is_prepared
 from imagegate.image.variant import base_text, pin_follows
+from imagegate.overlay.outcome import merged_hunks
+from imagegate.overlay.refresh.carrying import Conflict
 from imagegate.report.base_move import BaseMove, print_move, ways_out
 from imagegate.report.pin_diff import pin_diff
-from imagegate.workflows.pin import base_move
+from imagegate.report.pin_summary import pin_summary
+from imagegate.workflows.pin import base_move, refresh
 from imagegate.workflows.results import Result, terminal_only
+
+# More changed lines are summed up. `git diff` has them all.
+_LONGEST_DIFF = 30
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,7 @@ class PinOptions:
     allow_lost: Sequence[str]
     check: bool
     dry: bool
+    refresh: bool = False
 
     def command(self, variant: str) -> str:
         """Returns the command line that would write the pins that these options ask for."""
@@ -45,6 +53,7 @@ class PinOptions:
             "--update-base": self.update_base,
             f"--base={self.base}": self.base,
             "--stand-in": self.stand_in,
+            "--refresh": self.refresh,
         }
         flags = [*filter(given.get, given), *(f"--allow-lost={id_}" for id_ in self.allow_lost)]
         return shlex.join(["invoke", "pin", f"--variant={variant}", *flags])
@@ -70,6 +79,9 @@ class PinResult(Result):
     # None if that cannot be known without fetching or building the base.
     changed: bool | UnsetType | None = UNSET
     pins: Pins | UnsetType = UNSET
+    # With --refresh: the overlays' files that it rewrites, and what it could not merge.
+    refreshed: Sequence[Path] | UnsetType = UNSET
+    conflicts: Sequence[Conflict] | UnsetType = UNSET
     diff: Sequence[str] = terminal_only(default=())
     summary: str = terminal_only(default="")
 
@@ -104,23 +116,52 @@ def pin(name: str, options: PinOptions) -> PinResult:
         return replace(result, changed=None, summary=summary)
 
     surveyed = survey_variant(variant, engine)
-    move = base_move.preview(earlier, surveyed) if earlier and pinned != base else None
+    if not (options.refresh and earlier):
+        return _pin_surveyed(result, surveyed, earlier, options)
+    with refresh.refreshed(earlier, surveyed) as done:
+        result = replace(result, changed=UNSET, refreshed=[], conflicts=list(done.conflicts))
+        if done.conflicts:
+            return replace(result, error=refresh.conflict_error(done, again, not (dry or options.check)))
+        return _pin_surveyed(
+            replace(result, refreshed=list(done.files)), done.surveyed, earlier, options, done
+        )
+
+
+def _pin_surveyed(
+    result: PinResult,
+    surveyed: SurveyedFiles,
+    earlier: Pins | None,
+    options: PinOptions,
+    refreshed: refresh.Refresh | None = None,
+) -> PinResult:
+    variant = surveyed.prepared.variant
+    again = options.command(variant.name)
+    move = base_move.preview(earlier, surveyed) if earlier and earlier.base != variant.pins.base else None
     if move:
         # Shown at once, since it explains any error that follows.
         print_move(move, variant)
     result = replace(result, move=move or UNSET, changed=UNSET)
     try:
-        pins = pinning.make_pins(surveyed)
+        pins = pinning.make_pins(surveyed, earlier)
     except Drift as error:
         if not move:
             raise
-        error.remedy = ways_out(move, variant, again) or error.remedy
+        error.remedy = ways_out(move, variant, again, options.refresh) or error.remedy
         return replace(result, error=error)
-    lost = [*losses.lapsed(earlier, pins, variant)] if earlier else []
+    lost = [*losses.lapsed(earlier, pins, surveyed)] if earlier else []
     lost += base_move.lost_libraries(move, surveyed) if move else ()
     result = replace(result, lost=lost, changed=pins != earlier)
     if refused := [loss for loss in lost if loss.id not in options.allow_lost]:
         return replace(result, error=_loss_error(refused, again))
+    if not move and pins != earlier:
+        for line in merged_hunks(apply_overlays(surveyed, variant.overlays_on).reports):
+            console.note(line, "yellow")
+    if refreshed:
+        is_written = not (options.dry or options.check)
+        if is_written:
+            refresh.write(refreshed)
+        for path in refreshed.files:
+            console.say(f"{'Rewrote' if is_written else 'Would rewrite'} {shown(path)}, for you to review.")
     return _write(replace(result, pins=pins), pins, earlier, options, again)
 
 
@@ -180,7 +221,12 @@ def _write(result: PinResult, pins: Pins, earlier: Pins | None, options: PinOpti
     if pins == earlier:
         return replace(result, summary=f"{path} is up to date.")
     text = pins.to_yaml()
-    diff = pin_diff(read_text(result.path) if earlier else "", text, path)
+    before = read_text(result.path) if earlier else ""
+    # Counted first, since comparing two long texts line by line takes long.
+    is_short = len(set(before.splitlines()) ^ set(text.splitlines())) <= _LONGEST_DIFF
+    diff = pin_diff(before, text, path) if is_short and (earlier or options.dry) else []
+    if not 0 < len(diff) <= 2 * _LONGEST_DIFF:
+        diff = pin_summary(earlier, pins)
     if options.check:
         remedy = f"If the change is meant, run: {again}"
         return replace(result, error=Drift(f"{path} is stale", details=diff, remedy=remedy))
@@ -188,4 +234,4 @@ def _write(result: PinResult, pins: Pins, earlier: Pins | None, options: PinOpti
         storage.write_atomically(result.path, text.encode())
     on = f"{pins.base}{' (the stand-in)' * pins.base.stand_in}"
     summary = f"{'Would write' if options.dry else 'Wrote'} {path}, on {on}."
-    return replace(result, diff=diff if earlier or options.dry else (), summary=summary)
+    return replace(result, diff=diff, summary=summary)

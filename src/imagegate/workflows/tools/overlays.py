@@ -9,9 +9,10 @@ from imagegate import console
 from imagegate.host.blobs import hash_of
 from imagegate.overlay import folders
 from imagegate.overlay.diffs.unified import unified_diff
-from imagegate.overlay.outcome import Files, Outcome, edit_fields
+from imagegate.overlay.outcome import Files, Outcome, edit_fields, merged_hunks
 from imagegate.overlay.patching import EditReport
 from imagegate.overlay.pinned import changed_modes
+from imagegate.overlay.source import link_paths
 from imagegate.workflows.results import Result, terminal_only
 
 
@@ -34,11 +35,11 @@ def apply(
 ) -> AppliedOverlay:
     """Writes all the overlay's files below `output_root`, or none. The source is only read."""
     pins_path = Path(pins).expanduser() if pins else None
-    source = folders.with_pinned_litter(folders.find_overlay(name), pins_path)
+    source = folders.as_built(folders.find_overlay(name), pins_path)
     root, output = Path(source_root).expanduser(), Path(output_root).expanduser()
     if output_root:
         folders.check_output(output, root, source, source.paths())
-    base = folders.read_files(root, source.paths())
+    base = folders.read_files(root, source.paths(), link_paths([source]))
     is_on = enabled or source.definition.enabled
     outcome = folders.run_overlay(source, base, is_on, pins_path)
     new = folders.unwritten(output, outcome.contents) if output_root else {}
@@ -47,6 +48,8 @@ def apply(
         console.note(f"{source.name} is off by default, so its files stay as they are. {remedy}")
     elif all(report.skipped for report in outcome.reports):
         console.warn(f"every edit of {source.name} is optional, and none found anything in {root}")
+    for line in merged_hunks(outcome.reports):
+        console.note(line)
     if not dry:
         folders.write_files(output, new, root, outcome)
     files = {path: hash_of(data) for path, data in outcome.contents.items() if data is not None}

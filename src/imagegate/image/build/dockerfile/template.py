@@ -75,6 +75,11 @@ def render_template(repository: Repository, name: str, config: VariantConfig, ba
     return Skeleton(head, tail)
 
 
+def is_plain(config: VariantConfig) -> bool:
+    """Returns whether the variant's template is a Dockerfile with no Jinja."""
+    return bool(config.template) and not str(config.template).endswith(_JINJA_SUFFIXES)
+
+
 def template_files(repository: Repository, name: str, config: VariantConfig) -> list[Path]:
     """Returns the repository's files that the variant's Dockerfile is rendered from. It prints nothing."""
     loader = _loader(repository, name)

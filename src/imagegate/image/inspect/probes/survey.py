@@ -101,7 +101,7 @@ def _is_twin(path: str, located: str, copy: str) -> bool:
 def _place(path: str) -> dict[str, Any]:
     place = _place_at(path, os.path.realpath(path))
     if os.path.islink(path):
-        place["link"] = {**_place_at(path, _own_path(path)), "is_link": True}
+        place["link"] = {**_place_at(path, _own_path(path)), "is_link": True, "target": os.readlink(path)}
     return place
 
 

@@ -7,7 +7,14 @@ from fnmatch import fnmatchcase
 import msgspec
 from packaging.utils import canonicalize_name
 
-from imagegate.config.overlay_pins import base_hashes, final_hashes, final_imports, final_modes
+from imagegate.config.overlay_pins import (
+    base_hashes,
+    final_hashes,
+    final_imports,
+    final_links,
+    final_modes,
+    final_permissions,
+)
 from imagegate.image.inspect.baseline import Baseline
 from imagegate.image.inspect.package_set import Environment, introduced_flaws
 from imagegate.verify.checks.files.settings import FilesStage
@@ -29,13 +36,20 @@ class FilesCheck(ProbeCheck[FilesStage]):
             pins.locations,
         )
         # Left out where there are none, so that evidence for pins without modes keeps its hash.
-        modes = final_modes(pins.overlays, enabled)
-        return {"expects": expects, **({"modes": modes} if modes else {})}
+        newer: dict[str, object] = {
+            "modes": final_modes(pins.overlays, enabled),
+            "permissions": final_permissions(pins.overlays, enabled),
+        }
+        newer |= {"template": pins.template}
+        return {"expects": expects, **{name: value for name, value in newer.items() if value}}
 
     def request(self) -> dict[str, object]:
         """Returns the probe's request as far as the repository knows it, which is all that `standalone` has."""
         stage, pins, enabled = self.stage, self.variant.pins, self.variant.enabled
         before, modes = base_hashes(pins.overlays), final_modes(pins.overlays, enabled)
+        links, permissions = final_links(pins.overlays, enabled), final_permissions(pins.overlays, enabled)
+        # What was deleted with a folder may be found again through the link that took its place.
+        replaced = tuple(f"{place}/" for path in links for place in pins.locations.get(path, ()))
         files = [
             {
                 "path": path,
@@ -43,8 +57,16 @@ class FilesCheck(ProbeCheck[FilesStage]):
                 "before": before[path],
                 "locations": pins.locations.get(path, ()),
                 "executable": modes.get(path),
+                "link": links.get(path),
+                "permissions": permissions.get(path),
             }
             for path, after in final_hashes(pins.overlays, enabled).items()
+            if after or not any(place.startswith(replaced) for place in pins.locations.get(path, ()))
+        ]
+        files += [
+            {"path": file.path, "sha256": file.after, "before": file.before, "locations": ()}
+            for file in pins.template or ()
+            if file.path not in before
         ]
         needs = [
             (path, need)

@@ -9,8 +9,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from imagegate.image.inspect.probes import distributions, locate
+from imagegate.overlay.file_types import FOLDER
 from imagegate.verify.checks.files.probes import entry_view, needs
-from imagegate.verify.checks.files.probes.pinned_file import bytecode_problems, difference, digest
+from imagegate.verify.checks.files.probes.pinned_file import (
+    bytecode_problems,
+    difference,
+    digest,
+    is_pinned_special,
+)
 from imagegate.verify.probes.report import Answer, answer
 
 
@@ -27,7 +33,13 @@ def run(request: dict[str, Any]) -> Answer:
 
 
 def _problems(
-    path: str, sha256: str | None, before: str | None, locations: list[str], executable: bool | None = None
+    path: str,
+    sha256: str | None,
+    before: str | None,
+    locations: list[str],
+    executable: bool | None = None,
+    link: str | None = None,
+    permissions: str | None = None,
 ) -> Iterator[str]:
     located = locate.locate(path)
     real = os.path.realpath(located)
@@ -39,6 +51,13 @@ def _problems(
         return
     if rival:
         yield f"{rival} wins the import"
+        return
+    if link or is_pinned_special(located, sha256) or sha256 == digest(FOLDER):
+        for copy in dict.fromkeys([located, *locations]):
+            if not is_pinned_special(copy, sha256):
+                yield f"{copy} is pinned as {f'a link to {link}' if link else 'a folder or link'}, and is not that"
+            elif permissions:
+                yield from _permission_problems(copy, permissions, executable)
         return
     if locations and real != locations[0]:
         yield (
@@ -54,7 +73,18 @@ def _problems(
             continue
         if executable not in (None, bool(os.stat(copy).st_mode & stat.S_IXUSR)):
             yield f"{copy} is pinned as {'executable, and is not' if executable else 'not executable, and is'}"
+        if permissions:
+            yield from _permission_problems(copy, permissions, executable)
         if digest(data) != sha256:
             yield f"{copy} {difference(data, sha256, before)}"
         elif copy == real and located.endswith(".py"):
             yield from bytecode_problems(located, data, is_patched=sha256 != before)
+
+
+def _permission_problems(path: str, pinned: str, executable: bool | None) -> Iterator[str]:
+    """Where a later edit says whether the file is executable, that stands in place of the pinned bits."""
+    status, (mode, owner) = os.stat(path), pinned.split()
+    differing = (stat.S_IMODE(status.st_mode) ^ int(mode, 8)) & (0o7777 if executable is None else 0o7666)
+    if differing or owner != f"{status.st_uid}:{status.st_gid}":
+        found = f"{stat.S_IMODE(status.st_mode):o} {status.st_uid}:{status.st_gid}"
+        yield f"{path} has the mode and owner {found}, and {pinned} is pinned"

@@ -8,7 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from imagegate.image.inspect.probes import folders, locate
-from imagegate.verify.checks.files.probes.pinned_file import bytecode_problems, difference, digest
+from imagegate.verify.checks.files.probes.pinned_file import (
+    bytecode_problems,
+    difference,
+    digest,
+    is_pinned_special,
+)
 
 # A file of the `files` request, and `name`, which is its path as an import has it, or None if it has none.
 File = dict[str, Any]
@@ -80,6 +85,8 @@ def _unpatched(file: File, copy: str, pinned: Collection[str]) -> str | None:
         return None
     if file["sha256"] is None:
         return f"{copy} exists, which the overlays delete" if os.path.exists(copy) else None
+    if is_pinned_special(copy, file["sha256"]):
+        return None
     try:
         data = Path(copy).read_bytes()
     except OSError as error:

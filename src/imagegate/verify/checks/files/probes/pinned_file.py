@@ -7,6 +7,8 @@ import os
 import warnings
 from collections.abc import Iterator
 
+from imagegate.overlay.file_types import special_at
+
 
 def difference(data: bytes, pinned: str, before: str | None) -> str:
     """Returns how `data` differs from the pinned file, as the end of a sentence."""
@@ -16,6 +18,11 @@ def difference(data: bytes, pinned: str, before: str | None) -> str:
     if digest(data) == before:
         return "is still the base's unpatched file"
     return f"has SHA-256 {digest(data)[:16]}, and {pinned[:16]} is pinned"
+
+
+def is_pinned_special(path: str, pinned: str) -> bool:
+    """Returns whether a link or a folder stands at `path`, and is what the pinned hash stands for."""
+    return (special := special_at(path)) is not None and digest(special) == pinned
 
 
 def bytecode_problems(source_path: str, source: bytes, is_patched: bool) -> Iterator[str]:

@@ -1,0 +1,1 @@
+"""Running the scripts of `run` edits in an image, and turning what they change into steps."""

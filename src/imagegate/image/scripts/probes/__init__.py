@@ -1,0 +1,1 @@
+"""The code that runs beside a script, inside the image."""
