@@ -3,7 +3,7 @@ format: 1
 variant: bi100
 base:
   recipe: bi100-stand-in
-  hash: 846f8093f79189a196faebe595b9f706087de1a517529fefa8416a8e2b4a81cb
+  hash: ef87cf5778f1620eb11f334fdfc916fa104e540e53392c8e7ac28175a1e7365d
   stand_in: true
 overlays:
 - name: gdn-stability-vendor
@@ -19,8 +19,8 @@ overlays:
     alternative: in-chunk-function
   files:
   - path: vllm/model_executor/models/qwen3_5.py
-    before: 17ecab18a0556226f167b6415456f369f18c9339bb7b2ced3fe78859039eea6d
-    after: 5b7e9d22ec38853023b48b8ee75023d60251628f0bd5da84368393fe864a900e
+    before: 77a2d618bdf6336f58b7a8c592d16f5f51dd633aac6d63b69d9d5f0f409a68f4
+    after: 7cc74946217f7a702b9265dde34a167e08beb1e4736b048681913276ed8b2c03
 - name: gdn-clamps
   enabled: false
   edits:
@@ -51,8 +51,8 @@ overlays:
     alternative: exp-of-triangle
   files:
   - path: vllm/model_executor/models/qwen3_5.py
-    before: 5b7e9d22ec38853023b48b8ee75023d60251628f0bd5da84368393fe864a900e
-    after: 4e33e8b914518f94beab532fd29c91ea23e0cc5b0fd549837fd47aaf950b21dc
+    before: 7cc74946217f7a702b9265dde34a167e08beb1e4736b048681913276ed8b2c03
+    after: 88b54d63e377c8be776e192c9c8b798e5c5b96f736ed263e21f3e3d7db2a175a
 locations:
   vllm/model_executor/models/qwen3_5.py:
   - /usr/local/corex-3.2.3/lib64/python3/dist-packages/vllm/model_executor/models/qwen3_5.py

@@ -24,10 +24,9 @@ overlays: [gdn-stability-vendor, gdn-clamps]
 kernels: [moe_topk_softmax, gdn_decode]
 toolchain: corex
 
+# The modules that have a flag. The stages take all the others from the kit's SHA256SUMS.
 x-kit-modules: &kit-modules
   - {name: vllm.corex_attn_head_rms_norm, flag: BI100_ATTN_COREX_HEAD_RMS_NORM}
-  - {name: vllm.corex_block_major_kv_transfer}
-  - {name: vllm.corex_fused_paged_prefill}
   - {name: vllm.corex_gdn_beta_decay, flag: BI100_GDN_COREX_BETA_DECAY}
   - {name: vllm.corex_gdn_causal_conv, flag: BI100_GDN_COREX_CAUSAL_CONV}
   - {name: vllm.corex_gdn_gated_norm, flag: BI100_GDN_COREX_GATED_NORM}
@@ -42,7 +41,6 @@ x-kit-modules: &kit-modules
     # Of 256 experts with rising logits, the last eight win.
     smoke: moe_topk_softmax(torch.arange(256.0, device=device)[None] / 64, 8, True)[1] >= 248
   - {name: vllm.corex_moe_weight_gather, flag: BI100_MOE_COREX_WEIGHT_GATHER}
-  - {name: vllm.corex_paged_kv_gather}
 
 x-base-libraries: &base-libraries
   - /usr/local/corex/lib64/libcublas.so
@@ -51,6 +49,11 @@ x-base-libraries: &base-libraries
   - /usr/local/corex/lib64/libixattn.so
   - {path: /usr/local/corex/lib64/libcorex_gdn.so, optional: true}
 
+x-native-code: &native-code
+  modules_from: vllm/SHA256SUMS
+  modules: *kit-modules
+  libraries: *base-libraries
+
 stages:
   - {name: files, check: files}
   - name: imports
@@ -58,14 +61,13 @@ stages:
     modules: [vllm.model_executor.models.qwen3_5, vllm.bi100_env, moe_topk_softmax_v3, gdn_decode]
   - name: libraries
     check: libraries
-    modules: *kit-modules
-    libraries: *base-libraries
+    <<: *native-code
     packages: [ixformer, moe_topk_softmax_v3, gdn_decode]
     manifests: [{path: vllm/SHA256SUMS, covers: "corex_*"}]
     driver: [libcuda.so*]
     versions: {torch: 2.1.0+corex.3.2.3, vllm: 0.6.3+corex.3.2.3, ixformer: ==0.4.0}
     stand_in_versions: {torch: 2.13.0+cpu}
-  - {name: modules, check: modules, modules: *kit-modules, libraries: *base-libraries, smoke: false}
+  - {<<: *native-code, name: modules, check: modules, smoke: false}
   - {name: flags, check: flags, modules: *kit-modules, parser: "vllm.bi100_env:env_bool"}
   - name: ixformer
     check: package
@@ -83,7 +85,7 @@ stages:
   - {name: vendor-ops, script: scripts/check_vendor_ops.py, args: [--device=cpu], stand_in_only: true}
 
   - {name: gpu, script: scripts/check_gpu.py, helpers: [scripts/gpu_stage.py], needs: gpu}
-  - {name: modules-gpu, check: modules, modules: *kit-modules, libraries: *base-libraries, needs: gpu}
+  - {<<: *native-code, name: modules-gpu, check: modules, needs: gpu}
   - {name: vendor-ops-gpu, script: scripts/check_vendor_ops.py, needs: gpu}
   - name: gdn-gpu
     script: scripts/check_gdn.py

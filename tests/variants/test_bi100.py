@@ -1,4 +1,4 @@
-"""The shipped `bi100` variant on its stand-in, with real torch and the 13 compiled modules."""
+"""The shipped `bi100` variant on its stand-in, with real torch and the 25 compiled modules."""
 
 import json
 import re
@@ -78,9 +78,8 @@ def image(built):
 def kit(engine, image):
     """The stand-in's modules and their manifest, by file name."""
     with ImageFiles(engine, engine.inspect(image)) as files:
-        return {
-            name: files.read(f"{VLLM}/{name}") for name in ["SHA256SUMS", *(f"corex_{m}.so" for m in FLAGS)]
-        }
+        listed = files.read(f"{VLLM}/SHA256SUMS").decode().split()[1::2]
+        return {name: files.read(f"{VLLM}/{name}") for name in ["SHA256SUMS", *listed]}
 
 
 def read(engine, image, path):
@@ -111,7 +110,7 @@ def test_every_stage_passes_that_needs_no_card_and_the_others_are_not_run(bi100,
     outcome = bi100.run("verify", "--variant=bi100", "--json", status=5)
     assert outcome.stages == dict.fromkeys(ON_A_CPU, "passed") | dict.fromkeys(ON_THE_CARD, "not-run")
     assert outcome.summaries["flags"] == "8 of 10 flags are on; the environment sets 0"
-    assert outcome.summaries["modules"].startswith("13 modules and 4 libraries load; optional")
+    assert outcome.summaries["modules"].startswith("25 modules and 4 libraries load; optional")
     (ixformer,) = (stage for stage in outcome.json["stages"] if stage["name"] == "ixformer")
     counts = {each["name"]: each["value"] for each in ixformer["measurements"]}
     assert {name for name, count in counts.items() if count} == {
@@ -154,6 +153,18 @@ def test_fault_09_a_build_that_removes_one_module_fails_verify_which_names_it_an
     assert outcome.summaries["flags"].startswith(
         "BI100_GDN_COREX_QK_MAP is on, by default, and vllm.corex_gdn_qk"
     )
+
+
+def test_fault_12_a_module_that_a_kit_has_gained_is_judged_though_the_variant_does_not_name_it(
+    bi100, image, derive
+):
+    # A copy has the init symbol of its original, and a right checksum.
+    rewrite = f"RUN cd {VLLM} && cp corex_added_1.so corex_new.so && sha256sum corex_*.so > SHA256SUMS"
+    flags = (f"--image={derive(rewrite, base=image)}", "--stage=libraries,modules", "--json")
+    outcome = bi100.run("verify", "--variant=bi100", *flags, status=4)
+    assert outcome.reasons == {("failed", "libraries"), ("failed", "modules")}
+    assert outcome.summaries["libraries"].startswith("vllm.corex_new does not define PyInit_corex_new")
+    assert outcome.summaries["modules"].startswith("vllm.corex_new does not load")
 
 
 DAMAGES = [
@@ -251,7 +262,8 @@ def test_a_vendor_operator_that_is_finite_and_wrong_fails(bi100, engine, image, 
 
 def test_a_site_brings_its_kit_by_one_setting(shipped, engine, image, kit, derive):
     stand_in = str(load_recipe(Repository(PROJECT), "bi100-stand-in").reference)
-    files = {**kit, **{name: read(engine, stand_in, f"{VLLM}/{name}") for name in (MODEL, "bi100_env.py")}}
+    python = (MODEL, "bi100_env.py", "bi100_profile.py")
+    files = {**kit, **{name: read(engine, stand_in, f"{VLLM}/{name}") for name in python}}
     # As the vendor's image: no kit; and, as it may be, `lib` is a second real copy.
     steps = f"RUN cd {VLLM} && rm {' '.join(files)} && cd /usr/local/corex && rm lib && cp -a lib64 lib"
     vendors = derive(steps, base=stand_in)

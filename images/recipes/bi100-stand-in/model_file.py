@@ -33,6 +33,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from vllm.bi100_profile import timer
+
 try:
     from vllm.model_executor.models import corex_gdn
 except ImportError:
@@ -91,7 +93,8 @@ class GatedDeltaNet(nn.Module):
             )
 
         z = self.in_proj_z(hidden_states).reshape(-1, self.head_v_dim)
-        normed = self.norm(core_out.reshape(-1, self.head_v_dim), z)
+        with timer("gated_norm"):
+            normed = self.norm(core_out.reshape(-1, self.head_v_dim), z)
         return torch.nan_to_num(self.out_proj(normed.reshape(batch, length, -1)), nan=0.0), state
 '''
 

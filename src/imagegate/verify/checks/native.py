@@ -63,6 +63,12 @@ class LibraryStage(ModuleStage, frozen=True, kw_only=True):
     """A stage that names extension modules and other shared libraries."""
 
     libraries: Annotated[tuple[Text | NativeLibrary, ...], doc("Other shared libraries.")] = ()
+    modules_from: Annotated[
+        Annotated[str, shaped(r"^[^/]", "a path as Python imports it, such as vllm/SHA256SUMS")] | None,
+        doc(
+            "A SHA256SUMS in the image. Each `NAME.so` in it is one more module, and each `libNAME.so` a library."
+        ),
+    ] = None
 
     def with_modules(self: L, names: Iterable[str]) -> L:
         """Returns the stage with these among its `modules`. One that it declares keeps its declaration."""

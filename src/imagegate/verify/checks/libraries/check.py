@@ -15,6 +15,7 @@ from imagegate.verify.checks.libraries.drivers import DriverCopy, introduced_dri
 from imagegate.verify.checks.libraries.inventory import Inventory, inventory_probe
 from imagegate.verify.checks.libraries.resolution import declared_files, resolve
 from imagegate.verify.checks.libraries.settings import Checksums, LibrariesStage
+from imagegate.verify.checks.listed import with_listed
 from imagegate.verify.checks.protocol import Check
 from imagegate.verify.evidence import Finding
 from imagegate.verify.findings import judge
@@ -26,6 +27,11 @@ class LibrariesCheck(Check[LibrariesStage]):
 
     def run(self, subject: Subject) -> Finding:
         """Returns the verdict on the libraries, the driver's copies, the checksums and the versions."""
+        if self.stage.modules_from:
+            listed = with_listed(self.stage, subject)
+            return (
+                listed if isinstance(listed, Finding) else LibrariesCheck(listed, self.variant).run(subject)
+            )
         stage, executor, image = self.stage, subject.executor, subject.image
         run = executor.probe(stage, image, inventory_probe(stage, image, executor.environment(stage, image)))
         if not run.answered:

@@ -24,4 +24,5 @@ class ModulesStage(LibraryStage, frozen=True, kw_only=True, tag="modules"):
     @property
     def names_nothing(self) -> bool:
         """Returns whether the stage names nothing that could fail it."""
-        return not self.modules and all(library.optional for library in self.native_libraries)
+        required = [library for library in self.native_libraries if not library.optional]
+        return not (self.modules or self.modules_from or required)
