@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from imagegate.config.repository import Repository
@@ -5,7 +7,7 @@ from imagegate.engine.connect import connect
 from imagegate.image.base.recipes import build_recipe, load_recipe
 from imagegate.reference import Reference
 from imagegate.registry import embedded
-from tests.support import images
+from tests.support import images, model_code
 from tests.support.slim_base import build as build_slim_base
 from tests.support.workspace import PROJECT, Workspace
 
@@ -39,6 +41,16 @@ def slim_base(engine, small_base):
     name = build_slim_base(engine, small_base)
     yield name
     engine.remove(name)
+
+
+@pytest.fixture(scope="session")
+def triton(tmp_path_factory):
+    """A folder with as much of the real Triton as compiling takes, to mount into an image."""
+    wanted = ("*.py", "*/libtriton.so", "*/bin/ptxas", "*/nvidia/lib/*.bc", "*.dist-info/*")
+    folder = model_code.unpack("triton==3.7.1", tmp_path_factory.mktemp("triton") / "site", *wanted)
+    (folder / "triton/backends/nvidia/bin/ptxas").chmod(0o755)
+    yield folder
+    shutil.rmtree(folder)
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ KINDS = (
     "files",
     "imports",
     "ptx",
+    "triton",
     "script",
     "serving",
     "service",
