@@ -26,8 +26,9 @@ while True:
         break
     except OSError:
         time.sleep(0.1)
-body = json.dumps({"prompt": [104, 105], "max_tokens": 4}).encode()
-assert json.load(urllib.request.urlopen("http://127.0.0.1:8000/v1/completions", body))["choices"]
+body = json.dumps({"prompt": "hi", "max_tokens": 4}).encode()
+request = urllib.request.Request("http://127.0.0.1:8000/v1/completions", body, {"Content-Type": "application/json"})
+assert json.load(urllib.request.urlopen(request))["choices"]
 """
 
 

@@ -4,6 +4,9 @@ variant: cpu
 base:
   recipe: cpu
   hash: 581e47aa8a8b7025caf8935c87acacfa64f2e71be5e48315bdd00add5d02db5f
+requirements:
+  accelerate==1.16.0: 5e0ac6c67285dda2c31f597c259af9b22b8a2eb47db8807e1d3e78ba254e5694
+  uvicorn==0.58.0: ac26e5278165c576687e7ffda88a84312f0882c1f36b2d86c8c6859cd898eebc
 overlays:
 - name: gdn-stability
   edits:
@@ -72,33 +75,6 @@ overlays:
   - path: transformers/models/qwen4_moe/modeling_qwen4_moe.py
     before: null
     after: null
-- name: tiny-server
-  edits:
-  - id: server
-    file: tiny_server.py
-    state: applied
-    matches: 1
-  files:
-  - path: tiny_server.py
-    before: null
-    after: 3b256404411ffa8aba864e703ed78b19133ea9e119ba41e33a6e219aaf346822
-    imports:
-    - argparse
-    - dataclasses:dataclass
-    - http:HTTPStatus
-    - http.server:BaseHTTPRequestHandler
-    - http.server:ThreadingHTTPServer
-    - json
-    - signal
-    - socketserver:TCPServer
-    - sys
-    - threading
-    - time
-    - torch
-    - transformers.models.qwen3_5.configuration_qwen3_5:Qwen3_5TextConfig
-    - transformers.models.qwen3_5.modeling_qwen3_5:Qwen3_5ForCausalLM
-    - typing:Any
-    - uuid
 - name: prefill-trace
   enabled: false
   diagnostic: true
@@ -256,8 +232,6 @@ overlays:
     - vllm.v1.worker.gpu:dsv41_prefill_trace
     - vllm.v1.worker.gpu:dsv41_prefill_trace.method
 locations:
-  tiny_server.py:
-  - /usr/local/lib/python3.11/dist-packages/tiny_server.py
   transformers/models/lara_mini/modeling_lara_mini.py:
   - /usr/local/lib/python3.11/dist-packages/transformers/models/lara_mini/modeling_lara_mini.py
   transformers/models/olmo_hybrid/modeling_olmo_hybrid.py:
@@ -358,5 +332,5 @@ stages:
 - ptx
 - gdn
 - model
-- service
+- serving
 - trace

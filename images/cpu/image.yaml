@@ -1,11 +1,14 @@
 description: CPU torch, transformers and vLLM on Debian; builds and verifies on any machine
 base: {recipe: cpu}
+requirements: images/cpu/requirements.txt
+context: [images/cpu/make_model.py]
 env:
   # That user has no entry in /etc/passwd, which is where torch would look for its name and its home.
   USER: server
   HOME: /tmp
-entrypoint: [python3, -m, tiny_server]
-overlays: [gdn-stability, tiny-server, prefill-trace]
+  HF_HUB_OFFLINE: "1"
+entrypoint: [transformers, serve, /model, --host=0.0.0.0, --device=cpu]
+overlays: [gdn-stability, prefill-trace]
 kernels: [moe_topk_softmax, gdn_decode]
 
 stages:
@@ -26,13 +29,15 @@ stages:
   - {name: ptx, check: ptx, architectures: [sm_80, sm_86, sm_89, sm_90, sm_100], oldest_driver: "580"}
   - {name: gdn, script: scripts/check_gdn.py}
   - {name: model, script: scripts/check_model.py, same_as_base: true}
-  - name: service
-    check: service
+  - name: serving
+    check: serving
     port: 8000
-    requests:
-      # What the server gives with transformers unpatched.
-      - path: /v1/completions
-        json: {prompt: [104, 105], max_tokens: 4}
-        expect: {choices.0.token_ids: [222, 107, 239, 116]}
-      - {path: /v1/completions, json: {prompt: [256]}, status: 400}
+    against: stable
+    # At this size, more threads only wait for each other.
+    env: {OMP_NUM_THREADS: "1"}
+    prompts: [Good morning, "1, 2, 3,"]
+    long_prompt: 200
+    max_tokens: 8
+    # The model's weights are random, and so is its text.
+    accepts: [degenerate]
   - {name: trace, script: scripts/check_trace.py, with_overlay: prefill-trace}

@@ -8,6 +8,7 @@ from tests.support.tools import program
 # Each is a change of the image's environment.
 HARMLESS = {
     "another batch size": {"LLAMA_ARG_BATCH": "128", "LLAMA_ARG_UBATCH": "128"},
+    # Only the answers stay on conda-forge's build, which has no AVX and then reads a prompt three times slower.
     "flash attention off": {"LLAMA_ARG_FLASH_ATTN": "off"},
 }
 # With the word that the failure must start with.

@@ -7,10 +7,11 @@ def test_cpu_is_released_and_without_its_stability_overlay_it_is_refused(shipped
     shipped.run("pin", "--variant=cpu", "--check")
     before = shipped.contents()
     released = shipped.run("release", "--variant=cpu", "--to=stable", "--json")
-    names = {"files", "imports", "libraries", "ptx", "gdn", "model", "service"}
+    names = {"files", "imports", "libraries", "ptx", "gdn", "model", "serving"}
     assert released.stages == dict.fromkeys(names, "passed")
     assert "fails without gdn-stability" in released.summaries["gdn"]
     assert "the same outputs as the unpatched base" in released.summaries["model"]
+    assert "keeps to the API" in released.summaries["serving"]
 
     again = shipped.run("release", "--variant=cpu", "--to=stable", "--json")
     assert (again.json["digest"], again.ran) == (released.json["digest"], set())

@@ -4,9 +4,10 @@ import os
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from typing import Any
 
 from imagegate import console
 from imagegate.engine.client import Image
@@ -56,6 +57,7 @@ class Scheduler:
         images = self.controls(needed) if needed else {}
         own: dict[str, Future[_Timed]] = {}
         controls: dict[str, dict[str, Future[Finding]]] = {}
+        submitted: list[Future[Any]] = []
 
         def finish(plan: PlannedStage) -> None:
             finding, seconds = own[plan.stage.name].result()
@@ -71,8 +73,10 @@ class Scheduler:
                 for plan in sorted(plans, key=self._place_in_line):
                     name, is_on_base = plan.stage.name, plan.stage.runs_beside == UNPATCHED
                     compared = Compared("the base", lambda: images[UNPATCHED]) if is_on_base else plan.release
-                    own[name] = pool.submit(self._check, plan, self.image, "", compared)
+                    before = submitted[:] if plan.stage.runs_alone else []
+                    own[name] = pool.submit(self._check, plan, self.image, "", compared, before)
                     controls[name] = {k: pool.submit(self._control, plan, images[k], k) for k in keys[name]}
+                    submitted += [own[name], *controls[name].values()]
                 for plan in plans:
                     finish(plan)
             except BaseException:
@@ -89,10 +93,16 @@ class Scheduler:
         return plan.stage.runs_alone, -results.usual_seconds(self.variant.name, plan.stage.name)
 
     def _check(
-        self, plan: PlannedStage, image: Image, control: str, compared: Compared | None = None
+        self,
+        plan: PlannedStage,
+        image: Image,
+        control: str,
+        compared: Compared | None = None,
+        after: Collection[Future[Any]] = (),
     ) -> _Timed:
         if not plan.device.available:
             return Finding(result="not-run", summary=plan.device.description, conclusive=False), 0.0
+        wait(after)
         stage, check = plan.stage, check_of(plan.stage, self.variant)
         subject = Subject(plan.executor, image, image.id if control else self.name, compared)
         title = f"Stage {stage.name} of {self.variant.name}" + (f" (control: {control})" if control else "")

@@ -104,13 +104,18 @@ class ServingCheck(Check[ServingStage]):
 
     def _race(self, sides: list[tuple[RunningServer, Observed]], alternated: bool) -> None:
         """Adds the rounds that each side lacks, until the verdict is clear."""
-        (_, ours), (_, theirs) = sides
+        (first, ours), (_, theirs) = sides
         for index in range(speed.MOST_ROUNDS if alternated else _ROUNDS_IN_TURN):
+            started = time.monotonic()
             # Each goes first in turn, so that a drift of the machine favours neither.
             for server, observed in reversed(sides) if index % 2 else sides:
                 if len(observed.rounds) == index:
                     observed.rounds += server.rounds([index])
             if speed.is_decided(speed.slowdowns(ours.rounds, theirs.rounds, self.stage.max_slowdown)):
+                return
+            # On a noisy machine, the rounds so far are a better verdict than a timeout.
+            now = time.monotonic()
+            if index + 1 >= speed.LEAD_TO_FAIL and first.deadline - now < 2 * (now - started):
                 return
 
     def _free_memory(self, subject: Subject) -> list[int] | None:
