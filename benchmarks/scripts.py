@@ -23,7 +23,10 @@ def main(bench):
     build_recipe(bench.engine, debian)
     base = vllm_script.build_base(bench.engine, debian.reference)
     # The time makes a script that no cache has met.
-    many = f"find $site/vllm -name '*.py' -type f | sort | head -{FILES} | xargs sed -i '$a # site {time.time()}'\n"
+    many = (
+        f"find $site/vllm -name '*.py' -type f | sort | head -{FILES} | "
+        f"while read -r file; do echo '# site {time.time()}' >> $file; done\n"
+    )
     for name, text in vllm_script.FILES.items():
         bench.write(name, textwrap.dedent(text))
     bench.write("overlays/site/patch.sh", vllm_script.SCRIPT + many)

@@ -58,6 +58,13 @@ new mode 100755
 similarity index 100%
 rename from old name
 rename to "gr\\303\\266.py"
+diff --git a/link b/link
+new file mode 120000
+--- /dev/null
++++ b/link
+@@ -0,0 +1 @@
++f.py
+\\ No newline at end of file
 diff --git a/empty b/empty
 new file mode 100644
 index 0000000..e69de29

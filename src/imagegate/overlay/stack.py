@@ -277,4 +277,5 @@ def _lacks_new_lines(original: Data | None, edited: Data | None, result: Data | 
     ):
         return True
     was, then, now = (set(read_all(data or b"").splitlines()) for data in (original, edited, result))
-    return bool(then - was) and now.isdisjoint(then - was)
+    added = {line for line in then - was if line.strip()}
+    return bool(added) and now.isdisjoint(added)

@@ -54,9 +54,7 @@ def add(workspace, edit, files):
     write(workspace.root / "overlays/fix", files)
 
 
-def test_fault_41_a_link_in_a_diff_stops_pin_and_all_its_other_parts_arrive(
-    workspace, derive, slim_base, engine, tmp_path
-):
+def test_fault_41_every_part_of_a_diff_arrives(workspace, derive, slim_base, engine, tmp_path):
     start = {
         "demo/__init__.py": b"",
         "demo/core.py": CORE.encode(),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.images import SITE, run_python
+from tests.support.images import SITE, mini_files, run_python
 from tests.unit.config.test_checkout import PEM
 
 DEMO, FIX, IMAGE = f"{SITE}/demo", "overlays/fix/overlay.yaml", "images/mini/image.yaml"
@@ -90,3 +90,24 @@ def test_fault_51_a_credential_that_a_script_writes_refuses_the_push(mini):
     )
     refused = mini.run("release", "--to=dev", "--json", status=4)
     assert (refused.reasons, "/opt/.netrc" in refused.stdout) == ({("secret", None)}, True)
+
+
+def test_fault_56_a_script_meets_links_in_an_image_that_runs_as_a_user(workspace, engine, derive):
+    other = "/opt/env/site-packages"
+    shared = f"mkdir -p {other} && mv {DEMO} {other} && ln -s {other}/demo {DEMO}"
+    base = derive(f"RUN {shared} && ln -s core.py {DEMO}/a.py && ln -s core.py {DEMO}/b.py\nUSER 1000")
+    with_script(workspace.write(mini_files(base)), f"{RAISE}cd {DEMO}; rm a.py; ln -sf __init__.py b.py")
+    assert "a folder that other environments share" in workspace.run("pin", status=3).stderr
+
+    workspace.edit(FIX, "edits:", "follow_links: true\nedits:")
+    workspace.run("pin")
+
+    assert workspace.run("verify", "--stage=files", "--json").stages == {"files": "passed"}
+    code = (
+        f"import os, demo.core as c; os.chdir('{DEMO}');"
+        "print(c.answer(), os.path.lexists('a.py'), os.readlink('b.py'))"
+    )
+    assert (
+        run_python(engine, workspace.run("build-image", "--json").json["image"], code)
+        == "2 False __init__.py"
+    )

@@ -72,6 +72,13 @@ def _convert(node: yaml.Node, described: inspect.Type, key: str) -> Any:
     kind = _bare(described)
     if node.tag.startswith("!"):
         fail(node, f"the YAML tag {node.tag} is not supported", "Quote text that starts with '!'.")
+    # Most of a large pin file is such text.
+    if (
+        type(kind) is inspect.StrType
+        and not (kind.pattern or kind.min_length)
+        and type(node) is yaml.ScalarNode
+    ):
+        return node.value
     if isinstance(kind, inspect.UnionType):
         return _convert(node, _choose(node, kind, key), key)
     if isinstance(kind, inspect.AnyType):

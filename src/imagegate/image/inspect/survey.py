@@ -14,6 +14,7 @@ from imagegate.errors import BadInput
 from imagegate.hashing import fingerprint
 from imagegate.host import blobs, storage
 from imagegate.host.blobs import Contents, Data
+from imagegate.image.inspect.cached_files import cached_files
 from imagegate.image.inspect.probing import probe_files, run_probe
 
 T = TypeVar("T")
@@ -98,12 +99,15 @@ class Surveyor:
     def contents(self, located: Mapping[str, Located]) -> Contents:
         """Returns each file's content, or None where there is none. Memory does not grow with their size."""
         contents: dict[str, Data | None] = dict.fromkeys(located)
-        allowance = blobs.Allowance()
+        allowance, cached = (
+            blobs.Allowance(),
+            cached_files(found.places[0].sha256 for found in located.values()),
+        )
         with ImageFiles(self.engine, self.image) as files:
             for path, found in located.items():
                 if (place := found.places[0]).mode is None:
                     continue
-                blob = blobs.cached(place.sha256) if place.sha256 else None
+                blob = cached.get(place.sha256)
                 if blob is None:
                     blob = download(files, place.path)
                 contents[path] = (

@@ -11,6 +11,7 @@ from imagegate.config.overlay import Run
 from imagegate.errors import Drift
 from imagegate.hashing import fingerprint, sha256
 from imagegate.host import blobs, storage
+from imagegate.image.inspect.cached_files import cached_files
 from imagegate.image.inspect.survey import Surveyor
 from imagegate.image.scripts.container import Change, Entry, run_script, working_files
 from imagegate.overlay.file_types import FOLDER, Link, Permissions
@@ -84,9 +85,9 @@ def _stored(change: Change) -> _Stored:
 
 def _loaded(stored: Mapping[str, _Stored]) -> dict[str, Change] | None:
     """None if the cache has lost one of the files, or holds it damaged."""
-    found = {}
+    found, cached = {}, cached_files(each.sha256 for each in stored.values())
     for path, each in stored.items():
-        data = blobs.cached(each.sha256) if each.sha256 else Link(each.link) if each.link else FOLDER
+        data = cached.get(each.sha256) if each.sha256 else Link(each.link) if each.link else FOLDER
         if data is None:
             return None
         found[path] = Change(each.name, each.before, each.permissions and Entry(data, each.permissions))
