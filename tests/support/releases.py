@@ -167,6 +167,7 @@ class Team(InProcess):
             image=image.content.config.digest if image.content.config else image.digest,
             commit=uncommitted.current_commit(self.root, dirty),
             base=BaseRecord(pinned="base", id="base", packages=packages or {}),
+            inputs=inputs_of(self.target()).hash,
             ignored_inputs=ignored_inputs(self.target()),
             uncommitted=dirty,
         )
@@ -175,7 +176,7 @@ class Team(InProcess):
         )
         store.write(
             image,
-            [*drafts, UnsignedRecord("build", build, reading.build_note(tag, build.image))],
+            [*drafts, UnsignedRecord("build", build, reading.build_note(tag, build.image, build.inputs))],
             self.keys["ci"],
         )
         store.client.put_manifest(image, tag)

@@ -14,6 +14,7 @@ from imagegate.host import storage
 PACKAGES = {
     "cosign": ["cosign>=3"],
     "llama-server": ["llama.cpp=*=cpu*"],
+    "helm": ["kubernetes-helm"],
     "podman": ["podman>=5", "runc"],
     "sshd": ["openssh"],
     # The pair that Iluvatar's image has.

@@ -93,9 +93,9 @@ def promotions_of(
     return tuple(move.value for each in found for move in each.of(ChannelMove) if move.trusted)
 
 
-def build_note(tag: str, image: str) -> str:
-    """Returns the end of a build record's tag: marks of the version tag, which may be too long, and of the image ID."""
-    return f"{_tag_mark(tag)}.{short(image)}"
+def build_note(tag: str, image: str, inputs: str = "") -> str:
+    """Returns the end of a build record's tag: marks of the version tag, the inputs' hash and the image ID."""
+    return ".".join(filter(None, [_tag_mark(tag), short(inputs), short(image)]))
 
 
 def _tag_mark(tag: str) -> str:
@@ -112,6 +112,16 @@ def builds_of_image(store: AttestationStore, image: str, keyring: Keyring) -> li
     """Returns the trusted pushes of the image whose ID starts so, oldest first."""
     entries = [entry for entry in store.tagged(["build"]) if entry.note.endswith(short(image))]
     return [build for build in _trusted_builds(store, entries, keyring) if build.image.startswith(image)]
+
+
+def digests_built_from(store: AttestationStore, inputs: str) -> list[str]:
+    """Returns the digests whose build records are filed as of inputs whose hash starts so. Nothing vouches for it."""
+    entries = [entry for entry in store.tagged(["build"]) if f".{short(inputs)}." in entry.note]
+    return [
+        digest
+        for key in dict.fromkeys(e.key for e in entries)
+        for digest in store.subjects_starting(f"sha256:{key}")
+    ]
 
 
 def _trusted_builds(store: AttestationStore, entries: Iterable[RecordEntry], keyring: Keyring) -> list[Build]:

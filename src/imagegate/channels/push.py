@@ -93,11 +93,12 @@ def push_image(session: RegistrySession, built: BuiltImage, tag: str | None) -> 
     store.write(manifest, drafts, signer)
     if build:
         # After the others, so that it vouches for their being there.
-        store.write(manifest, [UnsignedRecord("build", build, reading.build_note(tag, image.id))], signer)
+        note = reading.build_note(tag, image.id, build.inputs)
+        store.write(manifest, [UnsignedRecord("build", build, note)], signer)
     if has_bad_news:
         attaching.publish(session, manifest, [], signer)
     if holder is None:
-        _write_version_tag(session, tag, manifest)
+        write_version_tag(session, tag, manifest)
     stages = tuple(item.stage for item in attachments if isinstance(item, Evidence))
     return Pushed(store.repository.with_tag(tag), manifest.digest, tag, stages, bool(drafts or not holder))
 
@@ -180,8 +181,9 @@ def _describe(
     )
 
 
-def _write_version_tag(session: RegistrySession, tag: str, manifest: Manifest) -> None:
-    """The upload may have taken minutes, so look again. The lock is for pushes from this machine."""
+def write_version_tag(session: RegistrySession, tag: str, manifest: Manifest) -> None:
+    """Gives the image its version tag, or raises Refused if another image has taken that meanwhile."""
+    # The lock is for pushes from this machine.
     client = session.home.client
     with storage.lock(
         storage.state_dir() / "locks" / fingerprint(str(client.repository), tag), f"pushing {tag}"

@@ -63,9 +63,16 @@ def draft_for(destination: Path) -> Iterator[Path]:
 
 def write_atomically(path: Path, data: bytes | IO[bytes], mode: int = 0o644) -> None:
     """Puts a file with these bytes, or this stream's, at `path`: whole, or not at all."""
+    with staged_file(path, mode) as file:
+        shutil.copyfileobj(io.BytesIO(data) if isinstance(data, bytes) else data, file)
+
+
+@contextmanager
+def staged_file(path: Path, mode: int = 0o644) -> Iterator[IO[bytes]]:
+    """Yields an empty file that takes the place of `path` if the block succeeds."""
     with draft_for(path) as draft, draft.open("wb") as file:
         draft.chmod(mode)
-        shutil.copyfileobj(io.BytesIO(data) if isinstance(data, bytes) else data, file)
+        yield file
         file.flush()
         os.fsync(file)
         draft.replace(path)

@@ -16,7 +16,7 @@ def print_move(outcome: MoveOutcome) -> None:
     """Prints where a promotion or a rollback left the channel, and each waiver and dismissal that it rests on."""
     move, reference = outcome.move, outcome.reference
     if move.action == "promotion":
-        console.say(f"{reference} {_PROMOTED[outcome.state]} {short(move.digest)}", "green")
+        console.say(f"{reference} {_PROMOTED[outcome.state]} {reference.with_digest(move.digest)}", "green")
     else:
         release = move.version.tag or "the release before"
         console.say(f"{reference} {_ROLLED_BACK[outcome.state]} back at {release}: {move.digest}", "green")

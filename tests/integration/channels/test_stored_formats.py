@@ -9,6 +9,7 @@ from imagegate.attest import reading
 from imagegate.attest.keys import read_keyring
 from imagegate.registry.manifests import Manifest
 from imagegate.verify.definition import definitions
+from tests.support.releases import Team
 from tests.support.workspace import PROJECT
 
 FIXTURES = PROJECT / "tests" / "formats" / "registry"
@@ -58,3 +59,15 @@ def test_a_failure_by_a_newer_version_of_a_check_bars_a_rollback_to_a_promotion_
     heir.attest(heir.client().manifest("v1"), "files", result="failed")
     refusal = heir.run("rollback", "--channel=dev", f"--digest={heir.holds('v1')}", "--json", status=4)
     assert refusal.reasons == {("failed", "files")}
+
+
+def test_a_release_of_the_first_format_is_resolved_and_carried_to_another_site(heir, registry, tmp_path):
+    assert heir.run("resolve", "--channel=dev", "--json").json["digest"] == heir.holds("v2")
+    site = Team(tmp_path / "site", registry.host)
+    shutil.copy(heir.root / "pins/keys/ci.pub", site.root / "pins/keys/home.pub")
+    shutil.copy(FIXTURES / "first.pub", site.root / "pins/keys")
+    for tag in ("v2", "v3"):
+        heir.run("export", f"--tag={tag}", f"--out={tmp_path / 'release.tar'}")
+        site.run("import", tmp_path / "release.tar")
+    assert site.refusal("v3", "dev").reasons == {("rejected", None)}
+    assert site.promote("v2", "dev").json["digest"] == heir.holds("v2")
