@@ -240,7 +240,7 @@ def assert_only_the_edits_differ(engine, base, image):
     expected[f"{SITE}/demo/part1/größer"] = ["drwxr-xr-x", 7, None]
     expected[f"{SITE}/demo/part1/größer/new.txt"] = ["-rw-r--r--", 7, "new"]
     assert after == expected
-    assert len(engine.inspect(image).layers) <= len(engine.inspect(base).layers) + 3
+    assert len(engine.inspect(image).layers) <= len(engine.inspect(base).layers) + 4
 
 
 def test_good_overlay_over_more_folders_than_an_image_has_layers(workspace, wide, engine, tmp_path):

@@ -10,6 +10,7 @@ from imagegate.image.build.archive import archive
 from imagegate.image.build.context import FOLDER, Context, File, Steps, content_name
 from imagegate.image.build.dockerfile import instructions
 from imagegate.image.build.plan import BuildPlan
+from imagegate.image.build.self_description import self_description
 from imagegate.image.inspect.survey import Place
 
 _REMOVE = "import os, sys; [os.remove(path) for path in sys.argv[1:] if os.path.lexists(path)]"
@@ -35,6 +36,7 @@ def render_context(plan: BuildPlan) -> Context:
         "Deleted folders": _folder_removal(plan),
         "What scripts changed, and links": _unpacked(plan.archived),
         "Overlays": _copies(plan.overlays, plan.empty_folders),
+        "What the image says of itself": self_description(plan),
     }
     lines, files = list(prepared.setup.lines), dict(prepared.setup.files)
     for title, steps in sections.items():
