@@ -51,6 +51,7 @@ AFTER_AN_EDIT = """
     waive --tag=v2 --stage=lab --reason=why --expires=1d; rollback --channel=stable --dry; rollback --channel=stable
     reject --tag=v2 --reason=why --dry; reject --tag=v2 --reason=why; status; history; report --tag=v1
 """
+HAND_OFF = "resolve --channel=stable; identify DIGEST; export --tag=v1 --out=../v1.tar; import ../v1.tar"
 
 
 def comparable(value, folder, key=None):
@@ -78,9 +79,10 @@ def without_new_fields(now, then):
 def test_no_command_loses_a_field_of_its_json(mini, tmp_path):
     found = {}
 
-    def run(commands, status=0):
+    def run(commands, status=0, **named):
         for line in filter(None, map(str.strip, re.split("[;\n]", commands))):
-            outcome = mini.run(*shlex.split(line.replace("SITE", images.SITE)), "--json", status=status)
+            words = [named.get(word, word) for word in shlex.split(line.replace("SITE", images.SITE))]
+            outcome = mini.run(*words, "--json", status=status)
             found[f"{len(found):02} {line}"] = comparable(outcome.json, tmp_path)
 
     lab = "  - {name: lab, check: host, command: [test, '!', -e, broken]}\n"
@@ -99,6 +101,7 @@ def test_no_command_loses_a_field_of_its_json(mini, tmp_path):
     run("verify --image=v2; release --to=dev; promote --tag=v2 --to=stable", status=4)
     run("dismiss --tag=v2 --stage=lab --reason=why; down --dry")
     run("verify --stage=misspelt", status=2)
+    run(HAND_OFF, DIGEST=mini.run("resolve", "--tag=v1", "--json").json["digest"])
     ptx.with_kernels(mini, plain=(ptx.PLAIN, "architectures: [sm_80]"))
     run("build-kernels --variant=mini --unpinned --dry; build-kernels --variant=mini --unpinned")
 
