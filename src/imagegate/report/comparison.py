@@ -137,7 +137,10 @@ def _environment(image: PlatformImage) -> dict[str, str]:
 def _settings(release: Release, image: PlatformImage) -> dict[str, str]:
     settings = image.settings
     # These follow from the base and the pins, which are compared in full.
-    derived = (f"{PREFIX}pins", f"{PREFIX}inputs", f"{PREFIX}base", "org.opencontainers.image.base.")
+    derived = (
+        *(PREFIX + name for name in ("pins", "inputs", "patches", "base")),
+        "org.opencontainers.image.base.",
+    )
     values = {
         "platforms": ", ".join(sorted(each.architecture for each in release.images)),
         "user": settings.user,
