@@ -49,3 +49,4 @@ stages:
   - {name: gdn-gpu, script: scripts/check_gdn.py, args: [--device=cuda], needs: gpu}
   - {name: model-gpu, script: scripts/check_model.py, args: [--device=cuda], needs: gpu, same_as_base: true}
   - {<<: *vllm, name: vllm, script: scripts/check_vllm.py, helpers: [scripts/gpu_stage.py, scripts/vllm_witness.py]}
+  - {<<: *vllm, name: serving, check: serving, port: 8000, against: base, max_tokens: 64, accepts: [degenerate]}
