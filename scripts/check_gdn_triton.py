@@ -34,7 +34,8 @@ from check_gdn import (
 
 OPS = "vllm.third_party.flash_linear_attention.ops"
 LAYERS = "vllm.model_executor.layers.mamba.gdn"
-HEADS, KEY_SIZE, VALUE_SIZE = 4, 16, 64
+# On a GPU, the prefill kernel compiles only if the two sizes are equal.
+HEADS, KEY_SIZE, VALUE_SIZE = 4, 64, 64
 SCALE = KEY_SIZE**-0.5
 # For each head, A_log and a.
 CASES: dict[str, tuple[Sequence[float], Sequence[float]]] = {

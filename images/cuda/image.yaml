@@ -25,7 +25,8 @@ x-vllm: &vllm
   env: {VLLM_HOST_IP: 127.0.0.1, GLOO_SOCKET_IFNAME: lo, HF_HUB_OFFLINE: "1", VLLM_NO_USAGE_STATS: "1"}
 
 stages:
-  - {name: files, check: files}
+  # Where it sees no GPU, vLLM puts an empty placeholder in the place of Triton.
+  - {name: files, check: files, optional_imports: [vllm.triton_utils]}
   - name: imports
     check: imports
     modules:
@@ -40,6 +41,9 @@ stages:
     script: scripts/check_gdn_triton.py
     helpers: [scripts/check_gdn.py]
     with_overlay: gdn-stability-triton
+    # On a CPU it would need Triton's interpreter, which fails in Triton 3.6 with NumPy 2.5.
+    args: [--device=cuda]
+    needs: gpu
   - {name: model, script: scripts/check_model.py, same_as_base: true}
 
   - {<<: *gpu-script, name: gpu, script: scripts/check_gpu.py}
