@@ -50,7 +50,7 @@ def test_evidence_names_the_release_that_it_was_compared_with(workspace, server_
 
     same = define(workspace, server_base, stages, "harmless").run("verify", "--json")
     assert "answers as stable does" in same.summaries["serving"]
-    assert "3 alternating rounds" in same.summaries["serving"]
+    assert "alternating rounds" in same.summaries["serving"]
     held = Against(channel="stable", digest=first.json["digest"])
     assert evidence(workspace, same, "serving").against == held
     assert workspace.run("verify", "--json").ran == set()
@@ -60,11 +60,16 @@ def test_evidence_names_the_release_that_it_was_compared_with(workspace, server_
     assert (found.conclusive, found.against) == (False, replace(held, differs=True))
     assert "--accept-change=serving" in other.json["error"]
 
-    # Once the channel holds another release, the pass beside the first one no longer stands.
-    define(workspace, server_base, stages, "harmless too").run("release", "--to=stable")
-    assert define(workspace, server_base, stages, "harmless").run("verify", "--json").ran == {"serving"}
+    workspace.run("push", "--tag=v2")
+    promote = ["promote", "--tag=v2", "--to=stable", "--json"]
+    assert workspace.run(*promote, status=4).reasons == {("failed", "serving")}
+    workspace.run(*promote, "--accept-change=serving", "--reason=The template was wrong")
 
-    stages["serving"]["env"] = {"CRASH_IF": "too"}
+    # The channel holds another release now, so the pass beside the first one no longer stands.
+    stale = define(workspace, server_base, stages, "harmless").run("verify", "--json", status=4)
+    assert stale.ran == {"serving"}
+
+    stages["serving"]["env"] = {"CRASH_IF": "other-template"}
     crashed = define(workspace, server_base, stages, "harmless").run("verify", "--json", status=4)
     found = evidence(workspace, crashed, "serving")
     assert found.summary.startswith("the server of stable could not run")

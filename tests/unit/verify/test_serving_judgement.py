@@ -68,6 +68,15 @@ def test_only_the_compared_server_can_raise_the_limit():
     assert limit_for(noisy(1).exchanges)[0] == 0.3
 
 
+def test_requests_that_took_the_same_path_again_do_not_hide_the_noise():
+    found = transcript()
+    for number, each in enumerate(found.exchanges):
+        each.at_once = reply(each.prompt, noise=0.07 if number < 3 else 0)
+    assert limit_for(found.exchanges)[0] > 0.1
+    del found.exchanges[:2]
+    assert limit_for(found.exchanges)[0] == 0.04
+
+
 def test_reading_its_own_answer_shows_a_server_s_noise():
     found = transcript()
     for each in found.exchanges:

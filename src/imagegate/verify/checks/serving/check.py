@@ -37,6 +37,7 @@ class ServingCheck(Check[ServingStage]):
         return super().request() | {
             "prompts": own_prompts(self.variant, self.stage),
             "for_logprobs": servers.FOR_LOGPROBS,
+            "for_rereading": servers.FOR_REREADING,
             "for_timing": servers.FOR_TIMING,
         }
 

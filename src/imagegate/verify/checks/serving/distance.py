@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from statistics import fmean, median
+from statistics import fmean, median, median_low
 
 from imagegate.verify.checks.serving.probes.replies import BY_ID, Position, Reply
 from imagegate.verify.checks.serving.probes.transcript import Exchange
@@ -11,6 +11,7 @@ from imagegate.verify.checks.serving.probes.transcript import Exchange
 _STEPS = [2.0**-power for power in range(11)]
 # The error of a log-probability in float32, with room to spare.
 _FLOAT32_ERROR = 2e-5
+_SAME_PATH = 0.005
 
 
 def are_comparable(first: Reply, second: Reply) -> bool:
@@ -73,14 +74,16 @@ def logit_step(exchanges: Sequence[Exchange]) -> float:
 
 def own_noise(exchanges: Sequence[Exchange]) -> float:
     """Returns how much the server differs from itself: among other requests, or on reading what it wrote."""
-    at_once, resumed = [], []
+    found = []
     for each in exchanges:
         alone = each.reply
         if each.at_once and are_comparable(alone, each.at_once):
-            at_once.append(fmean(differences(alone.positions, each.at_once.positions)))
+            found.append(fmean(differences(alone.positions, each.at_once.positions)))
         if (again := each.resumed) and again.positions and again.prompt_tokens and alone.prompt_tokens:
             rest = alone.positions[again.prompt_tokens - alone.prompt_tokens :]
             # Text may be split into other tokens than those that it was written in.
             if rest and rest[0].token == again.positions[0].token:
-                resumed.append(fmean(differences(rest, again.positions)))
-    return max((median(found) for found in (at_once, resumed) if found), default=0.0)
+                found.append(fmean(differences(rest, again.positions)))
+    # A request that happens to take the same path again shows nothing, and a single one may be an accident.
+    found = [difference for difference in found if difference > _SAME_PATH]
+    return median_low(found) if len(found) > 1 else 0.0

@@ -64,7 +64,9 @@ def _consult(client: Client) -> Transcript:
     timing.single_request(client, 1_000_000)
     exchanges = _exchanges(client, client.settings["ledger_lines"])
     short = [each for each in exchanges if each.group != LONG and not each.reply.problem]
-    again = client.ask_at_once([_resumed(each) or each.prompt for each in short])
+    again = client.ask_at_once(
+        [_resumed(each) or each.prompt for each in short], **client.extra("for_rereading")
+    )
     for each, reply in zip(short, again, strict=True):
         each.resumed, each.at_once = (reply, None) if _resumed(each) else (None, reply)
     return Transcript(client.served, exchanges=exchanges)

@@ -32,8 +32,11 @@ KNOWN_SERVERS = (
 )
 
 # Fields beyond OpenAI's, by the `owned_by` of a server's models. Other servers may refuse what they do not know.
-# With the first, two tokens that read alike stay apart. With the second, timed answers all have one length.
+# Two tokens that read alike stay apart.
 FOR_LOGPROBS = {"vllm": {"return_tokens_as_token_ids": True}}
+# A prompt that is sent again is really read again.
+FOR_REREADING = {"llamacpp": {"cache_prompt": False}}
+# Timed answers all have one length.
 FOR_TIMING = {owner: {"ignore_eos": True} for owner in ("vllm", "sglang", "llamacpp")}
 
 

@@ -106,4 +106,4 @@ class Client:
 
     def extra(self, purpose: str) -> dict[str, Any]:
         """Returns the fields beyond OpenAI's that this server takes for that purpose."""
-        return dict(self.settings[purpose].get(self.served.owner, {}))
+        return dict(self.settings.get(purpose, {}).get(self.served.owner, {}))
