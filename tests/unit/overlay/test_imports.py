@@ -130,6 +130,17 @@ def test_fault_25_twin_an_import_finds_what_the_sources_do_not_show(workspace):
     assert probe(workspace, "sibling", file=str(workspace.root / "app/main.py")) == ([], False)
 
 
+def test_a_placeholder_for_a_module_that_needs_a_gpu_is_judged_by_that_module(workspace):
+    kind = "import types\nclass Placeholder(types.ModuleType): pass\n"
+    made = "if len(__name__):\n tl, absent = Placeholder('heavy.unloaded'), Placeholder('absent')\n"
+    workspace.write({"server.py": kind + made})
+    problems, _ = probe(workspace, "server:tl.helper", "server:tl.hepler", "server:absent.helper")
+    assert [line.rpartition("image's ")[2] for line in problems] == [
+        "server.tl has no 'hepler'",
+        "server.absent has no 'helper'",
+    ]
+
+
 def test_fault_25_each_absent_module_and_name_is_named(workspace):
     causes = {
         "nowhere.at_all": "the image has no module nowhere",

@@ -127,6 +127,7 @@ def _why_not(path: str, module: str, names: Sequence[str]) -> str | None:
 def _absent_name(owner: Any, dotted: str, names: Sequence[str]) -> str | None:
     """Only modules and classes are looked into: any other object may be set up later."""
     for name in names:
+        owner = _behind_placeholder(owner)
         if not isinstance(owner, ModuleType | type):
             break
         if hasattr(owner, name):
@@ -137,3 +138,14 @@ def _absent_name(owner: Any, dotted: str, names: Sequence[str]) -> str | None:
             return f"the image's {dotted} has no '{name}'"
         dotted += f".{name}"
     return None
+
+
+def _behind_placeholder(owner: Any) -> Any:
+    """With no GPU in sight, vLLM makes an empty module by Triton's name. The installed one then decides."""
+    if not isinstance(owner, ModuleType) or type(owner) is ModuleType or hasattr(owner, "__file__"):
+        return owner
+    try:
+        real = importlib.import_module(owner.__name__)
+    except ImportError:
+        return owner
+    return None if real is owner else real
