@@ -30,7 +30,6 @@ from tests.support.tools import program  # noqa: E402
 from tests.support.workspace import Workspace  # noqa: E402
 
 LAYER_BYTES = 8 << 20
-SHORT_HISTORY = 10
 
 
 def new_team(folder, host):
@@ -120,24 +119,9 @@ def speed(team, rounds):
     show(samples)
 
 
-def growth(folder, registry, rounds):
-    teams = {n: Team(folder / str(n), registry.host) for n in (SHORT_HISTORY, 10 * SHORT_HISTORY)}
-    for length, team in teams.items():
-        for number in range(length):
-            team.release(f"v{number}", ["dev"])
-    for name, flags in (("history", []), ("status", []), ("promote", ["--tag=dev", "--to=stable", "--dry"])):
-        samples = {}
-        for _ in range(rounds):
-            for length, team in teams.items():
-                title = " ".join([name, *flags[-1:], f"after {length} releases"])
-                samples.setdefault(title, []).append(measure(command, team, name, *flags))
-        show(samples)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--no-history", action="store_true", help="leave out the part on long histories")
     options = parser.parse_args()
     for name in ("cosign", "crane"):
         program(name)
@@ -147,9 +131,6 @@ def main():
         team = new_team(Path(name, "speed"), registry.host)
         print(f"Promotion on {len(team.stages)} stages, median of {options.rounds}:")
         speed(team, options.rounds)
-        if not options.no_history:
-            print(f"Ten times the history, median of {options.rounds}:")
-            growth(Path(name), registry, options.rounds)
 
 
 if __name__ == "__main__":

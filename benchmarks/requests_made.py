@@ -19,6 +19,7 @@ COMMANDS = (
     "promote --tag=new --to=stable",
     "status",
     "history",
+    "resolve --channel=stable",
     "diff --from=v1 --to=new",
     "diff",
     "report",

@@ -49,5 +49,7 @@ def _diff(path: str, old: Data | None, new: Data | None, room: int) -> tuple[str
         return "", "too large"
     if any(b"\0" in read_all(data) for data in (old, new) if data):
         return "", "binary"
+    if room <= 0:
+        return "", "cut short"
     whole = unified_diff({path: old}, {path: new})
     return (whole, "") if len(whole) <= room else (whole[: whole.rfind("\n", 0, room) + 1], "cut short")

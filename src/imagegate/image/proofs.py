@@ -66,7 +66,7 @@ def needed_controls(variant: Variant) -> list[str]:
 def _keeps_new_files(variant: Variant, name: str) -> bool:
     """A script that imports the overlay's helper would fail without it, whatever the overlay's edits do."""
     pinned = (file for pin in variant.pins.overlays if pin.name == name for file in pin.files)
-    changed = (file for file in pinned if file.before != file.after or file.executable is not None)
+    changed = (f for f in pinned if f.before != f.after or f.executable is not None or f.permissions)
     is_new = {file.before is None for file in changed}
     proves = variant.overlay_definitions[name].proves
     return proves == "edits" and is_new == {True, False}

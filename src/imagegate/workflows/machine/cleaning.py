@@ -21,7 +21,18 @@ from imagegate.image.names import LOCAL_PREFIX, local_name
 from imagegate.workflows.results import Result, terminal_only
 
 # IMAGEGATE_CACHE may name a folder that holds other things too, so only these are looked into.
-CACHES = ("blobs", "kernels", "overlays", "scratch", "surveys", "symbols", "toolchains", "wheels")
+CACHES = (
+    "archives",
+    "blobs",
+    "kernels",
+    "overlays",
+    "scratch",
+    "scripts",
+    "surveys",
+    "symbols",
+    "toolchains",
+    "wheels",
+)
 _OUR_ENTRY = re.compile(r"(abi-)?[0-9a-f]{16,64}(\.json)?")
 _OUR_SCRATCH = re.compile(r"tmp\w{8}")
 # What a running command is working on must stay, whatever age was asked for.
