@@ -45,6 +45,7 @@ class Pins(Settings, frozen=True, kw_only=True):
     variant: str
     base: BasePin
     # Each `name==version` of the variant's `requirements`, to a hash of the hashes that are listed for it.
+    # Each of its `source_wheels` stands here too, with a hash of its inputs.
     requirements: dict[str, Sha256] = {}
     # The Python files of the base's packages that a plain Dockerfile's own steps change. None: they are not watched.
     template: tuple[FilePin, ...] | None = None

@@ -1,5 +1,6 @@
 """`images/<variant>/image.yaml`."""
 
+import posixpath
 from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Union
@@ -21,6 +22,44 @@ class RecipeBase(Settings, frozen=True, kw_only=True):
     """A base that is built here."""
 
     recipe: Annotated[Name, doc("A folder of `images/recipes/`.")]
+
+
+class SourceWheel(Settings, frozen=True, kw_only=True):
+    """A Python project that is built into a wheel, with no network. It has `path`, or `git` and `commit`."""
+
+    path: Annotated[str | None, doc("A folder of the repository. What git ignores is left out.")] = None
+    git: Annotated[
+        Annotated[str, shaped(r"^[^-]", "a git repository's URL")] | None,
+        doc("A repository that `git clone` can read on the host."),
+    ] = None
+    commit: Annotated[
+        Annotated[str, shaped(r"^[0-9a-f]{40}$", "a commit's 40 hex digits, since a tag can move")] | None,
+        doc("The commit of `git`, which is fetched with its submodules."),
+    ] = None
+    subdirectory: Annotated[str, doc("The project's folder within the source.")] = ""
+    build_requirements: Annotated[
+        str | None, doc("A requirements file with hashes, for what the build needs besides setuptools.")
+    ] = None
+    runs_in: Annotated[
+        str | RecipeBase | None,
+        doc("`base` (the variant's image), a builder image with its digest, or a recipe."),
+    ] = None
+    env: Annotated[dict[VariableName, str], doc("Variables set for the build.")] = {}
+    config_settings: Annotated[dict[str, str], doc("Settings for the project's build backend.")] = {}
+
+    def __post_init__(self) -> None:
+        if bool(self.path) == bool(self.git) or bool(self.git) != bool(self.commit):
+            raise ValueError(
+                "a source is a folder or a commit\nGive `path`, or else both `git` and `commit`."
+            )
+        if (
+            isinstance(self.runs_in, str)
+            and self.runs_in != "base"
+            and not Reference.parse(self.runs_in).digest
+        ):
+            raise ValueError(
+                f"the builder image {self.runs_in} is not pinned\nAdd its digest (NAME@sha256:...), or write `base`."
+            )
 
 
 class SearchPath(Settings, frozen=True, kw_only=True):
@@ -97,6 +136,9 @@ class VariantConfig(Settings, frozen=True, kw_only=True):
             "A requirements file with hashes, as pip-compile or uv writes it, to install before the overlays."
         ),
     ] = None
+    source_wheels: Annotated[
+        dict[Name, SourceWheel], doc("Projects to build from source, and install after `requirements`.")
+    ] = {}
     overlays: Annotated[tuple[Name, ...], doc("Folders of `overlays/`, applied in order.")] = ()
     kernels: Annotated[tuple[Name, ...], doc("Folders of `kernels/`.")] = ()
     toolchain: Annotated[Name | None, doc("The kernels' compiler, in place of each one's own.")] = None
@@ -123,6 +165,19 @@ class VariantConfig(Settings, frozen=True, kw_only=True):
     def stage_names(self) -> tuple[str, ...]:
         """Returns the names of all the stages, in order."""
         return tuple(stage.name for stage in self.stages)
+
+    @property
+    def source_paths(self) -> tuple[str, ...]:
+        """Returns the files and folders of the repository that `source_wheels` names."""
+        return tuple(
+            posixpath.normpath(path)
+            for source in self.source_wheels.values()
+            for recipe in [
+                isinstance(source.runs_in, RecipeBase) and f"images/recipes/{source.runs_in.recipe}"
+            ]
+            for path in (source.path, source.build_requirements, recipe)
+            if path
+        )
 
     def environment(self, inherited: Mapping[str, str]) -> dict[str, str]:
         """Returns the variables that the variant sets, on an image that has these already."""

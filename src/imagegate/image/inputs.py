@@ -21,6 +21,7 @@ _NO_INPUTS = {
     *("format", "description", "extends", "labels", "stages", "device", "runs_on", "builder", "platforms"),
     # These count by what they come to in the pins.
     *("base", "stand_in", "kit", "kit_required", "requirements", "overlays", "kernels", "toolchain"),
+    "source_wheels",
     # These count by their files.
     *("template", "context"),
 }

@@ -14,6 +14,7 @@ from imagegate.config.variant import RecipeBase, VariantConfig
 from imagegate.errors import BadInput, Drift, suggest
 from imagegate.hashing import fingerprint
 from imagegate.host.wheels import Requirement
+from imagegate.image.native.source_inputs import SourceInputs, read_source
 from imagegate.overlay.source import OverlaySource, folder_overlay, load_definition, load_overlay
 
 KIT = "kit"
@@ -92,13 +93,19 @@ class Variant:
         named = self.config.requirements
         return read_requirements(self.repository.file(named, self.described_in)) if named else []
 
+    @cached_property
+    def sources(self) -> list[SourceInputs]:
+        """Returns the inputs of each of the variant's `source_wheels`."""
+        listed = self.config.source_wheels.items()
+        return [read_source(self.repository, name, settings, self.described_in) for name, settings in listed]
+
     @property
     def requirement_pins(self) -> dict[str, str]:
         """Returns what the pins keep of each requirement, which is nothing of where it is fetched from."""
         return {
             " ; ".join(filter(None, [str(wanted), wanted.marker])): fingerprint(sorted(wanted.hashes))
             for wanted in self.requirements
-        }
+        } | {f"{source.name} from source": source.pin for source in self.sources}
 
     @property
     def overlays_on(self) -> tuple[str, ...]:

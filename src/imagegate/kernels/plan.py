@@ -122,9 +122,9 @@ def load_plans(repository: Repository, config: VariantConfig, stand_in: bool) ->
         if stand_in and toolchain.stand_in:
             toolchain_name, toolchain = toolchain.stand_in, load_toolchain(repository, toolchain.stand_in)
         where = toolchain.runs_in
-        recipe_hash = _recipe_hash(repository, where.recipe) if isinstance(where, RecipeBase) else ""
+        builder = recipe_hash(repository, where.recipe) if isinstance(where, RecipeBase) else ""
         sources = gather(repository, name, kernel)
-        plans.append(KernelPlan(name, kernel, sources, toolchain_name, toolchain, recipe_hash))
+        plans.append(KernelPlan(name, kernel, sources, toolchain_name, toolchain, builder))
         if kernel.binding and not (kernel.package or name.isidentifier()):
             raise BadInput(
                 f"kernels/{name}/kernel.yaml: Python cannot import an extension named {name}",
@@ -160,8 +160,8 @@ def definition_hash(repository: Repository, config: VariantConfig, stand_in: boo
     return fingerprint([(plan.pin(None), plan.kernel.tokens) for plan in plans])
 
 
-def _recipe_hash(repository: Repository, name: str) -> str:
-    """Of the files of a recipe, and of those that it builds on."""
+def recipe_hash(repository: Repository, name: str) -> str:
+    """Returns a hash of the files of a recipe, and of those that it builds on."""
     files, waiting = {}, [name]
     while waiting:
         path = repository.definition("images/recipes", waiting.pop(), "recipe.yaml")

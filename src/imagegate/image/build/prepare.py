@@ -1,6 +1,6 @@
-"""The image that overlays meet: the base, then the template's own steps, then the variant's `requirements`."""
+"""The image that overlays meet: the base, then the template's own steps, then the variant's wheels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from imagegate.image.build.dockerfile import instructions
 from imagegate.image.build.dockerfile.template import Skeleton, render_template
 from imagegate.image.build.store import build_context
 from imagegate.image.inspect.survey import Surveyor
+from imagegate.image.native.source_wheels import build_source_wheels
 from imagegate.image.variant import Variant
 
 _INSTALL_SCRIPT = Path(__file__).parent / "add_wheels.py"
@@ -54,6 +55,8 @@ def is_prepared(variant: Variant, engine: Engine) -> bool:
     """Returns whether the base is in the engine and serves as it is, so that `--dry` may look into it."""
     if (base := find_base(variant.repository, engine, variant.pins.base, variant.name)) is None:
         return False
+    if variant.config.source_wheels:
+        return False
     check_kit(variant)
     skeleton = render_template(variant.repository, variant.name, variant.config, base.name)
     edits = [edit for overlay in variant.overlay_definitions.values() for edit in overlay.edits]
@@ -76,26 +79,36 @@ def prepare_image(variant: Variant, engine: Engine, base: Base) -> PreparedImage
     surveyor = Surveyor(
         engine, image, config.python, {} if has_steps and skeleton.sets_environment else environment
     )
-    wanted, install = _requirements(variant, surveyor) if variant.requirements else ((), Steps([], {}))
-    setup = Steps(install.lines, {**files, **install.files})
-    if install.lines:
-        dockerfile = replace(skeleton, tail="").completed(instructions.env(environment), setup.lines)
-        image = build_context(engine, variant, Context(dockerfile, setup.files), base.image, role="setup")
-    surveyor = replace(surveyor, image=image)
-    return PreparedImage(variant, engine, base, image, surveyor, skeleton, environment, wanted, setup)
+    prepared = PreparedImage(
+        variant, engine, base, image, surveyor, skeleton, environment, (), Steps([], files)
+    )
+    if variant.requirements:
+        wanted = wheels.fetch(variant.requirements, wheel_install.platform_of(surveyor))
+        prepared = _with_wheels(prepared, wanted, f"The packages of {config.requirements}")
+    if config.source_wheels:
+        built = build_source_wheels(variant, prepared.surveyor)
+        prepared = _with_wheels(prepared, built, f"Built from source: {', '.join(config.source_wheels)}")
+    return prepared
 
 
-def _requirements(variant: Variant, surveyor: Surveyor) -> tuple[tuple[Path, ...], Steps]:
-    """The variant's wheels for the surveyor's image, and the step that installs them."""
+def _with_wheels(prepared: PreparedImage, wanted: Sequence[Path], title: str) -> PreparedImage:
+    install = _install_step(prepared.surveyor, wanted, title)
+    setup = Steps([*prepared.setup.lines, *install.lines], {**prepared.setup.files, **install.files})
+    dockerfile = replace(prepared.skeleton, tail="").completed(
+        instructions.env(prepared.environment), setup.lines
+    )
+    context = Context(dockerfile, setup.files)
+    image = build_context(prepared.engine, prepared.variant, context, prepared.base.image, role="setup")
+    surveyor = replace(prepared.surveyor, image=image)
+    return replace(prepared, image=image, surveyor=surveyor, wheels=(*prepared.wheels, *wanted), setup=setup)
+
+
+def _install_step(surveyor: Surveyor, wanted: Sequence[Path], title: str) -> Steps:
     platform = wheel_install.platform_of(surveyor)
-    wanted = tuple(wheels.fetch(variant.requirements, platform))
     files = {
         n: File(path) for n, path in wheel_install.install_files(_INSTALL_SCRIPT, wanted, platform).items()
     }
     folder = f"{FOLDER}/wheels-{content_name({name: file.hash for name, file in files.items()})}"
     run = wheel_install.install_step(surveyor.python, _INSTALL_SCRIPT, folder, _MOUNT)
-    lines = [
-        f"# The packages of {variant.config.requirements}",
-        *instructions.as_root(run, surveyor.image.user),
-    ]
-    return wanted, Steps(lines, {f"{folder}/{name}": file for name, file in files.items()})
+    lines = [f"# {title}", *instructions.as_root(run, surveyor.image.user)]
+    return Steps(lines, {f"{folder}/{name}": file for name, file in files.items()})

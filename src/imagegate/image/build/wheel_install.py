@@ -8,7 +8,7 @@ from imagegate.host import wheels
 from imagegate.image.build.dockerfile import instructions
 from imagegate.image.inspect.survey import Surveyor
 
-_INSTALLER = wheels.Requirement(
+INSTALLER = wheels.Requirement(
     "installer", "1.1.0", ("f55f5728ff61d3dd54dbc5a397cf3f7307cb64b180c20b72afbebf01c9e2c8a0",)
 )
 _MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
@@ -27,7 +27,7 @@ def platform_of(surveyor: Surveyor) -> wheels.Platform:
 
 def install_files(script: Path, wanted: Sequence[Path], platform: wheels.Platform) -> dict[str, Path]:
     """Returns the files of an install step by their paths in its folder: the wheels, PyPA's `installer`, `script`."""
-    tools = {f"tools/{wheel.name}": wheel for wheel in wheels.fetch([_INSTALLER], platform)}
+    tools = {f"tools/{wheel.name}": wheel for wheel in wheels.fetch([INSTALLER], platform)}
     return {**{wheel.name: wheel for wheel in wanted}, **tools, script.name: script.resolve()}
 
 

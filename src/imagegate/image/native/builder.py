@@ -1,4 +1,4 @@
-"""A C++ compiler that suits an image, for a kernel that names no toolchain."""
+"""A C++ compiler that suits an image, for a kernel or a source build that names none."""
 
 import re
 
@@ -23,10 +23,14 @@ def cxx_compiler(name: str, toolchain: Toolchain, engine: Engine, image: Image) 
 
     A newer g++ than the image's makes libraries that need a newer libstdc++ than it has, so the host's is last.
     """
-    has_own = containers.run(engine, containers.Job(image, [toolchain.compiler, "--version"])).status == 0
-    if builder := image if has_own else debian_builder(engine, image):
+    if builder := image if has_compiler(engine, image) else debian_builder(engine, image):
         return container_compiler(name, toolchain, engine, builder)
     return host_compiler(name, toolchain)
+
+
+def has_compiler(engine: Engine, image: Image) -> bool:
+    """Returns whether g++ runs in the image."""
+    return containers.run(engine, containers.Job(image, ["g++", "--version"])).status == 0
 
 
 def debian_builder(engine: Engine, image: Image) -> Image | None:
