@@ -80,7 +80,7 @@ def _sources(variant: Variant) -> Iterator[str]:
     yield from (str(p.relative_to(repository.root)) for p in template_files(repository, variant.name, config))
     present = tuple(name for name in config.context if os.path.lexists(repository.root / name))
     yield from repository_files(repository, present, variant.described_in)
-    yield from config.source_paths
+    yield from (*config.source_paths, *([f"caches/{variant.name}"] if config.compile_caches else []))
     yield from filter(None, [config.kit, config.requirements, config.context and ".dockerignore"])
     for overlay in config.overlays:
         # Each of these names its file or folder under the key that is its kind.

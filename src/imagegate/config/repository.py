@@ -115,6 +115,11 @@ class Repository:
         parent = _fields(yaml_file.compose(self.variant_path(name))).get("extends")
         return [name, *(self.lineage(parent[1].value) if parent and parent[1].value else [])]
 
+    def cache_archives(self, name: str, config: VariantConfig) -> tuple[str, ...]:
+        """Returns the files that `warm-up` wrote for the variant, if it ships them, by their paths from the root."""
+        found = (self.root / "caches" / name).glob("[!.]*.*.*.tar") if config.compile_caches else ()
+        return tuple(sorted(path.relative_to(self.root).as_posix() for path in found))
+
     def pins_path(self, name: str) -> Path:
         """Returns the path of the variant's pin file, which need not exist."""
         return self.root / "pins" / f"{name}.yaml"

@@ -142,6 +142,9 @@ class VariantConfig(Settings, frozen=True, kw_only=True):
     overlays: Annotated[tuple[Name, ...], doc("Folders of `overlays/`, applied in order.")] = ()
     kernels: Annotated[tuple[Name, ...], doc("Folders of `kernels/`.")] = ()
     toolchain: Annotated[Name | None, doc("The kernels' compiler, in place of each one's own.")] = None
+    compile_caches: Annotated[
+        bool, doc("Ship what `warm-up` left in `caches/VARIANT/`, and point Triton, torch and others at it.")
+    ] = False
     device: Annotated[Device | None, doc("How GPUs are passed. The default is NVIDIA's ways.")] = None
     runs_on: Annotated[str | None, doc("A Docker context or host URL for builds and stages.")] = None
     builder: Annotated[Builder | None, doc("Build with buildx, not with the engine's own builder.")] = None

@@ -88,6 +88,7 @@ def _not_in_git(root: Path, names: Collection[str]) -> set[str]:
 def _inputs(variant: Variant, context: tuple[str, ...]) -> Inputs:
     repository, config = variant.repository, variant.config
     settings = {key: value for key, value in msgspec.to_builtins(config).items() if key not in _NO_INPUTS}
+    context += repository.cache_archives(variant.name, config)
     files = repository_files(repository, context, variant.described_in)
     return Inputs(
         variant.pins.build_hash(variant.enabled),

@@ -30,6 +30,8 @@ class Variant:
     pins: Pins
     # Overlays that are off by default, and on here.
     enabled: tuple[str, ...] = ()
+    # Without the caches of `warm-up`.
+    cold: bool = False
 
     @classmethod
     def find(cls, name: str, enabled: Collection[str] = ()) -> "Variant":

@@ -75,7 +75,7 @@ def _inputs(repository: Repository, name: str) -> Iterator[str]:
     yield from (*_SHARED, f"pins/{name}.yaml", *config.context)
     yield from (f"images/{member}" for member in repository.lineage(name))
     yield from (f"overlays/{overlay}" for overlay in config.overlays)
-    yield from config.source_paths
+    yield from (*config.source_paths, f"caches/{name}")
     yield from filter(None, [config.kit, config.requirements, config.context and ".dockerignore"])
     if config.template:
         yield from (config.template, f"images/{config.template}")

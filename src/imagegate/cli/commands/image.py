@@ -1,4 +1,4 @@
-"""`render` and `build-image`."""
+"""`render`, `build-image` and `warm-up`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from imagegate import console
 from imagegate.cli.command import command, listed
-from imagegate.workflows import build
+from imagegate.workflows import build, warming
 
 
 @command(
@@ -40,4 +40,23 @@ def build_image(
             f"The image is in imagegate's private engine: export DOCKER_HOST={result.docker_host}", "dim"
         )
     console.say(result.image or f"Would build {result.summary}.")
+    return result
+
+
+@command(
+    "invoke warm-up --variant=app",
+    stage="A `warm` stage to run, in place of all. May be repeated.",
+)
+def warm_up(
+    variant: str = "", stage: Sequence[str] = (), enable: Sequence[str] = (), dry: bool = False
+) -> warming.WarmUp:
+    """Run the server of each `warm` stage on its device, and keep what it compiles for the next build."""
+    result = warming.warm_up(variant, listed(enable), listed(stage), dry)
+    if dry:
+        console.say(f"Would warm up {result.variant} with: {', '.join(result.stages)}")
+    for archive in result.archives:
+        counts = ", ".join(f"{count} files of {cache}" for cache, count in archive.files.items())
+        console.say(f"Wrote {archive.path}: {counts or 'nothing was compiled'}")
+    for name in result.removed:
+        console.say(f"Removed {name}, which was made from other inputs")
     return result

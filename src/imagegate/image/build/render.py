@@ -12,6 +12,7 @@ from imagegate.image.build.dockerfile import instructions
 from imagegate.image.build.plan import BuildPlan
 from imagegate.image.build.self_description import self_description
 from imagegate.image.inspect.survey import Place
+from imagegate.image.native.caches import cache_steps
 
 _REMOVE = "import os, sys; [os.remove(path) for path in sys.argv[1:] if os.path.lexists(path)]"
 _REMOVE_LISTED = (
@@ -37,6 +38,7 @@ def render_context(plan: BuildPlan) -> Context:
         "What scripts changed, and links": _unpacked(plan.archived),
         "Overlays": _copies(plan.overlays, plan.empty_folders),
         "What the image says of itself": self_description(plan),
+        "Caches of what is compiled at first use": cache_steps(prepared.variant),
     }
     lines, files = list(prepared.setup.lines), dict(prepared.setup.files)
     for title, steps in sections.items():

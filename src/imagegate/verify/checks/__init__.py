@@ -12,6 +12,7 @@ KINDS = (
     "script",
     "serving",
     "service",
+    "warm",
     "host",
     "libraries",
     "modules",

@@ -3,6 +3,7 @@
 import zipfile
 
 from imagegate.image.build.image import BuiltImage
+from imagegate.image.native import caches
 from imagegate.verify.contents import template_layers
 from imagegate.verify.contents.sizes import Addition, Tally
 
@@ -14,7 +15,7 @@ _WORTH_AN_EXPORT = 1_000_000
 def largest_additions(built: BuiltImage) -> tuple[Addition, ...]:
     """Returns the largest packages, folders and files above the base, even those that a later layer deletes."""
     prepared, image, tally = built.plan.prepared, built.image, Tally()
-    own = [(path, file.size) for path, file in built.plan.files.items()]
+    own = [(path, file.size) for path, file in (built.plan.files | caches.shipped(built.variant)).items()]
     late_bytes = image.size - prepared.image.size - sum(size for _, size in own)
     if template_layers.has_late_steps(prepared) and late_bytes >= _WORTH_AN_EXPORT:
         layers, own = template_layers.added_layers(prepared, image), []

@@ -17,6 +17,7 @@ from imagegate.host.secret_values import Fingerprint
 from imagegate.image.build.context import File
 from imagegate.image.build.controls import control_plan, controls_for
 from imagegate.image.build.image import BuiltImage
+from imagegate.image.native import caches
 from imagegate.image.proofs import needed_controls
 from imagegate.verify.contents import template_layers
 from imagegate.verify.contents.masking import mask_for
@@ -97,6 +98,7 @@ def _finds(built: BuiltImage) -> list[Find]:
         finds = [
             *_in_image(built, built.image, built.plan.files.items(), secrets),
             *_in_wheels(built, secrets),
+            *_scanned(((f"/{n}", file) for n, file in caches.shipped(variant).items()), secrets),
         ]
         for key, control in controls.items():
             found = _in_image(built, control, _files_between_edits(built, key), secrets)

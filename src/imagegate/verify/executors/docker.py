@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from tarfile import TarFile
 
 from imagegate import console
 from imagegate.config.stages import BaseStage
-from imagegate.engine import containers, transfer
+from imagegate.engine import changes, containers, transfer
 from imagegate.engine.client import Engine, Image
 from imagegate.engine.connect import connect
 from imagegate.engine.containers import HOST_ADDRESS, Container, Gpus, Job
@@ -132,6 +133,15 @@ class _DockerServer(Container):
         return run_probe(
             self.engine, job, self._python, client.module, client.request, lambda: not self.is_running()
         )
+
+    def written_files(self) -> set[str]:
+        return {path for path, exists in changes.changed_paths(self.engine, self.id).items() if exists}
+
+    @contextmanager
+    def folder(self, path: str) -> Iterator[TarFile]:
+        stream = self.engine.tar_stream(f"containers/{self.id}/archive", path=path)
+        with self.engine.doing(f"read {path} from a container"), stream as archive:
+            yield archive
 
     def stop(self, seconds: float) -> bool:
         self.signal("SIGTERM")

@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
+from tarfile import TarFile
 from typing import Protocol
 
 from imagegate.config.stages import BaseStage
@@ -68,6 +69,12 @@ class Server(Protocol):
 
     def is_running(self) -> bool:
         """Returns whether its first process is alive."""
+
+    def written_files(self) -> set[str]:
+        """Returns the paths that it has added or changed so far, but for those on a mount."""
+
+    def folder(self, path: str) -> AbstractContextManager[TarFile]:
+        """Returns one of its folders as an archive, to be read once and in order."""
 
     def stop(self, seconds: float) -> bool:
         """Sends SIGTERM, and returns whether it ended in that time."""
