@@ -20,14 +20,14 @@ from imagegate.binary.elf.layout import ElfError
 from imagegate.config.reading import checksums
 from imagegate.errors import BadInput
 from imagegate.image.build.dockerfile import parser, strict_shell
-from imagegate.kernels import gpus
+from imagegate.kernels import gpus, headers
 from imagegate.overlay.diffs import placing, reader, series, unified
 from imagegate.overlay.document import Document, Unfit
 from imagegate.overlay.edits.changes import Overlap, render
 from imagegate.verify.checks.script.probes import results_file
 from imagegate.verify.checks.serving.probes.replies import Reply, read_reply
 from imagegate.verify.findings import judge_answer
-from imagegate.verify.probes import web
+from imagegate.verify.probes import listed, web
 
 # Parts an input of `diff_round_trip` into a file before and after.
 SEPARATOR = b"\0"
@@ -142,6 +142,15 @@ def checksum_list(data: bytes) -> None:
     for file, digest in manifest.hashes.items():
         assert posixpath.normpath(f"/folder/{file}") == f"/folder/{file}" and "\0" not in file
         assert re.fullmatch("[0-9a-f]{64}", digest)
+    # The reader that runs in images may not miss a module that this one finds.
+    in_image = {posixpath.normpath(name) for name in listed.library_names(data)}
+    assert {file for file in manifest.hashes if re.fullmatch(r"\w+\.so", file)} <= in_image or manifest.faults
+
+
+def dependency_list(data: bytes) -> None:
+    """A compiler's dependency list gives absolute paths, or is refused."""
+    with contextlib.suppress(BadInput):
+        assert all(path.startswith("/") for path in headers.outside_headers("a.cu", data))
 
 
 def image_reference(data: bytes) -> None:

@@ -152,6 +152,11 @@ TARGETS = {
         ],
         (_HEX + b"  ", b"SHA256 (", b") = ", b"../", b"./", b"//", b"\\n", b"\\\\", b"\0", b"SHA256SUMS"),
     ),
+    "dependencies": Target(
+        properties.dependency_list,
+        lambda: [b"a.o: a.cu \\\n /opt/my\\ headers/b.h /opt/\\#c$$.h\n"],
+        (b"\\\n", b"\\ ", b":", b"../", b"$$", b"\0"),
+    ),
     "script-results": Target(
         properties.script_results,
         lambda: [

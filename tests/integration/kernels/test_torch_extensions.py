@@ -6,6 +6,7 @@ import pytest
 
 from imagegate.config.repository import Repository
 from imagegate.engine.files import ImageFiles
+from imagegate.image.base.recipes import build_recipe, load_recipe
 from tests.support.images import SITE, run_python
 from tests.support.workspace import CASES, PROJECT, Workspace
 
@@ -84,6 +85,25 @@ def test_each_of_them_refuses_another_library_in_an_extensions_place(repository,
     assert refused.reasons == {("failed", stage) for stage in ("ptx", "libraries", "modules")}
     assert "my_ops/__init__.so was not built from the pinned sources" in refused.summaries["ptx"]
     assert "does not define PyInit_my_ops" in refused.summaries["libraries"]
+
+
+def test_a_base_with_no_headers_and_no_recipe_gets_those_of_the_same_torch_on_the_host(
+    workspace, engine
+):
+    recipe = load_recipe(Repository(PROJECT), "torch")
+    build_recipe(engine, recipe)
+    source = '#include <c10/util/Exception.h>\nextern "C" void check(int n) { TORCH_CHECK(n, "zero"); }\n'
+    workspace.write(
+        {
+            "imagegate.yaml": "channels: {}",
+            "images/app/image.yaml": f"{{base: {recipe.reference}, kernels: [small]}}",
+            "kernels/small/kernel.yaml": "{binding: torch, sources: [small.cpp]}",
+            "kernels/small/small.cpp": source,
+        }
+    ).run("pin")
+    built = workspace.run("build-image", "--json").json["image"]
+    assert run_python(engine, built, "import small; print(small.__file__)") == f"{SITE}/small/__init__.so"
+    engine.remove(built)
 
 
 def test_an_image_with_no_torch_is_named(workspace, small_base):

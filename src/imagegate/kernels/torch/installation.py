@@ -28,7 +28,7 @@ class Torch(msgspec.Struct, frozen=True, kw_only=True):
     libraries: tuple[str, ...]
     # The newest symbol version of each family that the image's C and C++ libraries have.
     newest_symbols: dict[str, str]
-    # Zip files whose folders are `torch`, `python` and `cuda`.
+    # Zip files whose folders are `torch`, `python` and `cuda`. A later one's files win.
     headers: tuple[bytes, ...] = ()
 
     @property

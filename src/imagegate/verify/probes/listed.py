@@ -26,8 +26,7 @@ def run(request: dict[str, Any]) -> dict[str, list[str]]:
             **found,
             "problems": [f"{manifest}, which lists the modules, cannot be read: {error.strerror}"],
         }
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-    if not (names := _LIBRARY.findall(re.sub(r"[\0\r]", "\n", text))):
+    if not (names := library_names(data)):
         found["problems"].append(f"{manifest} lists no module or library")
     declared = {library["path"] for library in request["libraries"]}
     for path in dict.fromkeys(posixpath.normpath(f"{manifest}/../{name}") for name in names):
@@ -42,3 +41,9 @@ def run(request: dict[str, Any]) -> dict[str, list[str]]:
         else:
             found["libraries"].append(path)
     return found
+
+
+def library_names(data: bytes) -> list[str]:
+    """Returns the names of the shared libraries in a SHA256SUMS."""
+    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    return _LIBRARY.findall(re.sub(r"[\0\r]", "\n", text))
