@@ -87,9 +87,7 @@ def test_each_of_them_refuses_another_library_in_an_extensions_place(repository,
     assert "does not define PyInit_my_ops" in refused.summaries["libraries"]
 
 
-def test_a_base_with_no_headers_and_no_recipe_gets_those_of_the_same_torch_on_the_host(
-    workspace, engine
-):
+def test_a_base_with_no_headers_and_no_recipe_gets_those_of_the_same_torch_on_the_host(workspace, engine):
     recipe = load_recipe(Repository(PROJECT), "torch")
     build_recipe(engine, recipe)
     source = '#include <c10/util/Exception.h>\nextern "C" void check(int n) { TORCH_CHECK(n, "zero"); }\n'

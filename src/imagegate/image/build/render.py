@@ -38,7 +38,7 @@ def render_context(plan: BuildPlan) -> Context:
         "What scripts changed, and links": _unpacked(plan.archived),
         "Overlays": _copies(plan.overlays, plan.empty_folders),
         "What the image says of itself": self_description(plan),
-        "Caches of what is compiled at first use": cache_steps(prepared.variant),
+        "Caches of what is compiled at first use": cache_steps(plan),
     }
     lines, files = list(prepared.setup.lines), dict(prepared.setup.files)
     for title, steps in sections.items():

@@ -16,7 +16,9 @@ from imagegate.host import storage
 from imagegate.image.build.context import EARLIEST_TIME, File, Steps
 from imagegate.image.build.context import FOLDER as CONTEXT_FOLDER
 from imagegate.image.build.dockerfile import instructions
+from imagegate.image.build.plan import BuildPlan
 from imagegate.image.inputs import inputs_of
+from imagegate.image.labels import BuildLabels
 from imagegate.image.variant import Variant
 
 FOLDER = "/compile-caches"
@@ -59,9 +61,11 @@ def _ending(variant: Variant) -> str:
     return f".{replace(inputs, context=others).hash[:12]}.tar"
 
 
-def cache_steps(variant: Variant) -> Steps:
+def cache_steps(plan: BuildPlan) -> Steps:
     """Returns the lines that point each compiler at its cache, and unpack the archives there."""
-    if not variant.config.compile_caches:
+    variant = plan.prepared.variant
+    # A control, or the image that a script runs in, has other code than the caches were made from.
+    if not variant.config.compile_caches or not BuildLabels.read(plan.labels).inputs:
         return Steps([], {})
     archives = shipped(variant)
     if not archives and not variant.cold:
