@@ -95,11 +95,13 @@ def default_checks(bench):
 
     folder = bench.root.parent / "earlier"
     bench.run("git", "clone", "--quiet", "--shared", "--no-checkout", PROJECT, folder)
-    earlier = replace(bench, root=folder, env={**bench.env, "PYTHONPATH": str(folder / "src")})
+    # Both judge that commit's variant, so that only the checks differ.
+    today = replace(bench, root=folder)
+    earlier = replace(today, env={**bench.env, "PYTHONPATH": str(folder / "src")})
     earlier.run("git", "checkout", "--quiet", EARLIER_CHECKS)
-    for side in (bench, earlier):
+    for side in (today, earlier):
         side.invoke("verify", "--variant=cpu")
-    a, b = by_turns(3, lambda: cold(bench), lambda: cold(earlier))
+    a, b = by_turns(3, lambda: cold(today), lambda: cold(earlier))
     work = f"a cold `verify`, against the checks of {EARLIER_CHECKS}"
     row(work, f"{a:.1f} s", f"{b:.1f} s", f"{a / b:.2f}x the time", "at most 1.1x", a / b <= 1.1)
 

@@ -7,7 +7,12 @@ from imagegate.cli.program import main
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    [__name__, "imagegate.workflows.release", "imagegate.channels.rollback", "imagegate.report.stages"]
+    [
+        __name__,
+        "imagegate.workflows.release",
+        "imagegate.channels.rollback",
+        "imagegate.report.terminal.stages",
+    ]
 )
 
 

@@ -20,7 +20,7 @@ class CarriedRecord(msgspec.Struct, frozen=True):
     location: Location
 
 
-class Contents(BasePredicate, frozen=True, kw_only=True):
+class TableOfContents(BasePredicate, frozen=True, kw_only=True):
     """All that one export holds beside its image."""
 
     tag: str

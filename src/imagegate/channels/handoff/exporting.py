@@ -13,7 +13,7 @@ from imagegate.channels.handoff import layout, resolving
 from imagegate.channels.handoff.contents import (
     PREDICATE_TYPE,
     CarriedRecord,
-    Contents,
+    TableOfContents,
     UnknownKey,
     checked_record,
     manifests_under,
@@ -33,7 +33,7 @@ class ExportPlan:
     """What an archive will hold."""
 
     image: PushedImage
-    contents: Contents
+    contents: TableOfContents
     # Manifests and bundles, which have been read already.
     documents: Sequence[bytes]
     # Configs and layers, each with the registry that has it.
@@ -86,7 +86,7 @@ def plan_export(session: RegistrySession, name: str, since: Sequence[str], dry: 
         blob.digest: (blob, client) for client, manifest in manifests for blob in _held(client, manifest)
     }
     at_site = {layer.digest for earlier in since for layer in _layers(session, earlier)}
-    contents = Contents(
+    contents = TableOfContents(
         **session.authorship(image.digest),
         tag=tag,
         controls=tuple(control.digest for control in controls),

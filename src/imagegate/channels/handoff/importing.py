@@ -15,12 +15,12 @@ from imagegate.channels.handoff import layout
 from imagegate.channels.handoff.contents import (
     PREDICATE_TYPE,
     CarriedRecord,
-    Contents,
+    TableOfContents,
     UnknownKey,
     checked_record,
     manifests_under,
 )
-from imagegate.channels.handoff.layout import Layout
+from imagegate.channels.handoff.layout import OciLayout
 from imagegate.channels.session import RegistrySession
 from imagegate.config.repository import Repository
 from imagegate.errors import BadInput, Reason, Refused
@@ -61,8 +61,8 @@ class CheckedRecord:
 class CheckedArchive:
     """An archive whose digests and signatures all hold."""
 
-    files: Layout
-    contents: Contents
+    files: OciLayout
+    contents: TableOfContents
     image: Manifest
     # Each after those that it lists.
     manifests: Sequence[Manifest]
@@ -74,12 +74,14 @@ class CheckedArchive:
         return [*{blob.digest: blob for manifest in self.manifests for blob in manifest.blobs}.values()]
 
 
-def check_archive(repository: Repository, files: Layout, dry: bool) -> tuple[RegistrySession, CheckedArchive]:
+def check_archive(
+    repository: Repository, files: OciLayout, dry: bool
+) -> tuple[RegistrySession, CheckedArchive]:
     """Returns the archive, whose blobs have been hashed, with a session for its variant. Raises Refused."""
     digest = files.contents_digest
     try:
         opened = bundle.open_bundle(files.document(digest))
-        contents = msgspec.json.decode(opened.predicate, type=Contents)
+        contents = msgspec.json.decode(opened.predicate, type=TableOfContents)
     except (ValueError, RecursionError, msgspec.DecodeError, BadInput) as error:
         raise files.damaged(f"its table of contents cannot be read: {str(error)[:200]}") from error
     session = RegistrySession(repository, contents.variant, pushes=not dry)
@@ -204,7 +206,7 @@ def _file(
 
 
 def _checked(
-    session: RegistrySession, files: Layout, contents: Contents, record: CarriedRecord
+    session: RegistrySession, files: OciLayout, contents: TableOfContents, record: CarriedRecord
 ) -> CheckedRecord:
     if record.kind in MOVES:
         raise files.damaged("it holds the move of a channel")
@@ -219,7 +221,7 @@ def _checked(
     return CheckedRecord(record.kind, record.location, signed.value if signed else None)
 
 
-def _distrusted(contents: Contents, what: str, trust: Trust, key: str) -> Refused:
+def _distrusted(contents: TableOfContents, what: str, trust: Trust, key: str) -> Refused:
     code, words = DISTRUST[trust]
     is_unknown = trust == "unknown"
     name = "".join(filter(str.isalnum, key))[:12] if is_unknown else key

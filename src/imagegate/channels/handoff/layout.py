@@ -91,7 +91,7 @@ class _HeaderReader(io.FileIO):
         return super().read(size)
 
 
-class Layout:
+class OciLayout:
     """An archive in an open file. Anything that is not as `LayoutWriter` left it raises Refused."""
 
     def __init__(self, path: Path, file: IO[bytes]) -> None:

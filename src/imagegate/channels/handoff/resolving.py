@@ -20,14 +20,14 @@ from imagegate.reference import Reference
 
 
 @dataclass(frozen=True)
-class Resolved:
+class ResolvedRelease:
     """An image by digest, with the version tag that its signed record gives it."""
 
     reference: Reference
     tag: str | None
 
 
-def resolve_channel(session: RegistrySession, channel: str) -> Resolved:
+def resolve_channel(session: RegistrySession, channel: str) -> ResolvedRelease:
     """Returns the release that the channel holds, or raises Refused with every reason not to deploy it."""
     session.config.channel(channel)
     try:
@@ -58,10 +58,10 @@ def resolve_channel(session: RegistrySession, channel: str) -> Resolved:
         *_standing_failures(session, image, [placed.value], say),
     ]:
         raise _refused(session, channel, digest, reasons)
-    return Resolved(reference, placed.value.version.tag)
+    return ResolvedRelease(reference, placed.value.version.tag)
 
 
-def resolve_tag(session: RegistrySession, tag: str) -> Resolved:
+def resolve_tag(session: RegistrySession, tag: str) -> ResolvedRelease:
     """Returns the image that was pushed under this version tag, or raises Refused as `resolve_channel` does."""
     image = read_tagged(session, tag)
     say = reason_writer(session, image)
@@ -78,7 +78,7 @@ def resolve_tag(session: RegistrySession, tag: str) -> Resolved:
         *_standing_failures(session, image, promotions, say),
     ]:
         raise _refused(session, tag, image.digest, reasons)
-    return Resolved(session.home.repository.with_digest(image.digest), tag)
+    return ResolvedRelease(session.home.repository.with_digest(image.digest), tag)
 
 
 def read_tagged(session: RegistrySession, name: str) -> PushedImage:

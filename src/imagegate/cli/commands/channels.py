@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from imagegate import console
 from imagegate.cli.command import command, listed, required
-from imagegate.report import channels
+from imagegate.report.terminal import channels
 from imagegate.workflows import decide
 from imagegate.workflows import prune as pruning
 

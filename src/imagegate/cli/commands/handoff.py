@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from imagegate import console
 from imagegate.cli.command import command, listed, required
-from imagegate.report import identity
+from imagegate.report.terminal import identity
 from imagegate.workflows.handoff import identify as identifying
 from imagegate.workflows.handoff import resolve as resolving
 from imagegate.workflows.handoff import transfer

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from imagegate import console
 from imagegate.cli.command import SHARED_HELP, command, listed, required
-from imagegate.report import channels, stages
+from imagegate.report.terminal import channels, stages
 from imagegate.workflows import keygen as keys
 from imagegate.workflows import release as releasing
 from imagegate.workflows import results, side_by_side

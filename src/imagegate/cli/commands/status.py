@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from imagegate import console
 from imagegate.cli.command import command, listed
-from imagegate.report import channels, comparison_text
+from imagegate.report.terminal import channels, comparison_text
 from imagegate.workflows import diff as comparing
 from imagegate.workflows import report as reporting
 from imagegate.workflows import status as reading

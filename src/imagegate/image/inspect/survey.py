@@ -61,7 +61,7 @@ class Survey(msgspec.Struct, frozen=True):
     files: dict[str, Located]
 
 
-class Sources(msgspec.Struct, frozen=True):
+class PackageSources(msgspec.Struct, frozen=True):
     """The Python files of an image's installed packages."""
 
     # Each one's SHA-256, by its path as Python imports it.
@@ -88,9 +88,9 @@ class Surveyor:
         """Returns where each of these files is, or would go. With no paths, no container is started."""
         return self.survey(paths).files if paths else {}
 
-    def sources(self) -> Sources:
+    def sources(self) -> PackageSources:
         """Returns the hash of every Python file of the image's packages."""
-        return self._ask("sources", {}, Sources)
+        return self._ask("sources", {}, PackageSources)
 
     def cxx11_abi(self) -> bool | None:
         """Returns whether the image's torch has the C++11 ABI, or None if it has no torch."""

@@ -60,7 +60,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Change:
+class PathChange:
     """What a script made of one real path. `name` is that path as Python imports it, or else the path."""
 
     name: str
@@ -89,7 +89,7 @@ def working_files(source: OverlaySource) -> dict[str, File]:
 
 def run_script(
     surveyor: Surveyor, script: Run, files: Mapping[str, File]
-) -> tuple[dict[str, Change], list[str]]:
+) -> tuple[dict[str, PathChange], list[str]]:
     """Returns what the script changes in the surveyor's image, by real path, and what to tell of the run.
 
     Raises Drift if the script fails, and BadInput for a change that cannot go into an image.
@@ -123,7 +123,7 @@ def run_script(
     ):
         notes.append(f"wrote caches or logs, which are left out: {', '.join(caches[:5])}")
     hashes = {path: hash_of(entry.data) for path, entry in before.items()}
-    return {path: Change(names[path], hashes.get(path), after.get(path)) for path in changed}, notes
+    return {path: PathChange(names[path], hashes.get(path), after.get(path)) for path in changed}, notes
 
 
 def read_entries(engine: Engine, container: str, paths: Iterable[str]) -> dict[str, Entry]:

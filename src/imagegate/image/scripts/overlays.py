@@ -13,7 +13,7 @@ from imagegate.image.build.render import render_context
 from imagegate.image.build.store import build_context
 from imagegate.image.inspect.survey import Surveyor
 from imagegate.image.labels import BuildLabels
-from imagegate.image.scripts.container import Change
+from imagegate.image.scripts.container import PathChange
 from imagegate.image.scripts.results import changes_of
 from imagegate.kernels.build import BuiltKernel
 from imagegate.overlay.contents import Content
@@ -85,7 +85,7 @@ def repeated(surveyed: SurveyedFiles) -> SurveyedFiles:
 
 def _changes(
     earlier: SurveyedFiles, patched: Patched, source: OverlaySource, script: Run, repeat: bool
-) -> dict[str, Change]:
+) -> dict[str, PathChange]:
     prepared, context = earlier.prepared, None
     if patched.files or patched.empty_folders:
         # Without the template's `finish` block, which comes after all overlays.
@@ -105,7 +105,9 @@ def _changes(
     return changes_of(source, script, key, image, repeat)
 
 
-def _named(surveyor: Surveyor, changes: Mapping[str, Change], spelled: Collection[str]) -> dict[str, Content]:
+def _named(
+    surveyor: Surveyor, changes: Mapping[str, PathChange], spelled: Collection[str]
+) -> dict[str, Content]:
     """The changes as Python imports them, wherever that means the same files and no edit spells them otherwise."""
     names = {change.name for change in changes.values()}
     located = surveyor.locate(names)

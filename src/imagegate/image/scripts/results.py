@@ -13,7 +13,7 @@ from imagegate.hashing import fingerprint, sha256
 from imagegate.host import blobs, storage
 from imagegate.image.inspect.cached_files import cached_files
 from imagegate.image.inspect.survey import Surveyor
-from imagegate.image.scripts.container import Change, Entry, run_script, working_files
+from imagegate.image.scripts.container import Entry, PathChange, run_script, working_files
 from imagegate.overlay.file_types import FOLDER, Link, Permissions
 from imagegate.overlay.source import OverlaySource
 
@@ -21,7 +21,7 @@ _MOST_SHOWN = 10
 
 
 class _Stored(msgspec.Struct, array_like=True):
-    """A `Change`. With permissions and neither hash nor link, it is a folder."""
+    """A `PathChange`. With permissions and neither hash nor link, it is a folder."""
 
     name: str
     before: str | None
@@ -38,7 +38,7 @@ class _Record(msgspec.Struct):
 
 def changes_of(
     source: OverlaySource, script: Run, image_key: str, image: Callable[[], Surveyor], repeat: bool
-) -> dict[str, Change]:
+) -> dict[str, PathChange]:
     """Returns what the script changes, by real path. `image` is called only if the script has to run.
 
     With `repeat`, two runs have given this result. Raises Drift if they differ, or if the script fails.
@@ -74,7 +74,7 @@ def changes_of(
     return found
 
 
-def _stored(change: Change) -> _Stored:
+def _stored(change: PathChange) -> _Stored:
     if change.after is None:
         return _Stored(change.name, change.before)
     data = change.after.data
@@ -83,12 +83,12 @@ def _stored(change: Change) -> _Stored:
     return _Stored(change.name, change.before, change.after.permissions, digest, link)
 
 
-def _loaded(stored: Mapping[str, _Stored]) -> dict[str, Change] | None:
+def _loaded(stored: Mapping[str, _Stored]) -> dict[str, PathChange] | None:
     """None if the cache has lost one of the files, or holds it damaged."""
     found, cached = {}, cached_files(each.sha256 for each in stored.values())
     for path, each in stored.items():
         data = cached.get(each.sha256) if each.sha256 else Link(each.link) if each.link else FOLDER
         if data is None:
             return None
-        found[path] = Change(each.name, each.before, each.permissions and Entry(data, each.permissions))
+        found[path] = PathChange(each.name, each.before, each.permissions and Entry(data, each.permissions))
     return found

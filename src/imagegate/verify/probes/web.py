@@ -33,7 +33,7 @@ class Response:
 
 
 @dataclass(frozen=True)
-class Event:
+class StreamEvent:
     """A server-sent event."""
 
     seconds: float
@@ -57,7 +57,7 @@ def reported_error(body: object) -> str | None:
     return json.dumps(body) if is_error else None
 
 
-def events(pieces: Iterable[tuple[float, bytes]]) -> Iterator[Event]:
+def events(pieces: Iterable[tuple[float, bytes]]) -> Iterator[StreamEvent]:
     """Yields the events of a `text/event-stream` body. One that the body's end cuts off is dropped, as clients do."""
     rest, name, after_return = b"", "", False
     data: list[str] = []
@@ -74,7 +74,7 @@ def events(pieces: Iterable[tuple[float, bytes]]) -> Iterator[Event]:
                 data.append(value.removeprefix(" "))
             elif not line:
                 if data or name == "error":
-                    yield Event(seconds, name, "\n".join(data))
+                    yield StreamEvent(seconds, name, "\n".join(data))
                 name, data = "", []
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from imagegate import console
 from imagegate.attest.records import Rejection, short
 from imagegate.channels.handoff import exporting, importing
-from imagegate.channels.handoff.layout import Layout
+from imagegate.channels.handoff.layout import OciLayout
 from imagegate.channels.session import NothingPushed
 from imagegate.config.reading.text import shown
 from imagegate.config.repository import Repository
@@ -75,7 +75,7 @@ def import_release(file: str, dry: bool) -> Imported:
     if not path.is_file():
         raise BadInput(f"{shown(path)} is not a file", remedy="Name the archive that `export` wrote.")
     with path.open("rb") as opened:
-        files = Layout(path, opened)
+        files = OciLayout(path, opened)
         with console.step(f"Checking {shown(path)}") as step:
             files.check(step.progress)
         session, archive = importing.check_archive(repository, files, dry)

@@ -12,8 +12,8 @@ from imagegate.image.build.placement import SurveyedFiles
 from imagegate.image.losses import Loss
 from imagegate.overlay.outcome import Outcome
 from imagegate.overlay.upstream import edit_moves, try_all
-from imagegate.report.base_move import BaseMove
 from imagegate.report.changes import changes
+from imagegate.report.terminal.base_move import BaseMove
 from imagegate.verify.unresolved import unresolved_libraries
 
 

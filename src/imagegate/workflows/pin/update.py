@@ -25,9 +25,9 @@ from imagegate.image.build.prepare import is_prepared
 from imagegate.image.variant import base_text, pin_follows
 from imagegate.overlay.outcome import merged_hunks
 from imagegate.overlay.refresh.carrying import Conflict
-from imagegate.report.base_move import BaseMove, print_move, ways_out
-from imagegate.report.pin_diff import pin_diff
-from imagegate.report.pin_summary import pin_summary
+from imagegate.report.terminal.base_move import BaseMove, print_move, ways_out
+from imagegate.report.terminal.pin_diff import pin_diff
+from imagegate.report.terminal.pin_summary import pin_summary
 from imagegate.workflows.pin import base_move, refresh
 from imagegate.workflows.results import Result, terminal_only
 
