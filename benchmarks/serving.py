@@ -4,6 +4,9 @@
 
 It releases a real small model to `stable`, and then verifies each change against that. A harmless change runs N
 times, and a harmful one once. Words choose changes by their names. It needs micromamba and the `test` extra.
+
+Where flash attention is the faster way, as in conda-forge's build, turning it off is rightly refused for its speed.
+That row is then reported as missed, and its verdict must be `speed` alone.
 """
 
 import argparse
