@@ -256,8 +256,9 @@ def test_a_vendor_operator_that_is_finite_and_wrong_fails(bi100, engine, image, 
     outcome = bi100.run(
         "verify", "--variant=bi100", f"--image={faulty}", "--stage=vendor-ops", "--json", status=4
     )
-    (problem,) = outcome.summaries["vendor-ops"].splitlines()
-    assert problem.startswith("rms_norm float16 differs from torch by")
+    summary = outcome.summaries["vendor-ops"]
+    assert "rms_norm float16 differs from torch by" in summary
+    assert "silu_and_mul" not in summary
 
 
 def test_a_site_brings_its_kit_by_one_setting(shipped, engine, image, kit, derive):

@@ -128,3 +128,13 @@ def test_requirements_replace_the_vendors_copy_and_overlays_patch_them(workspace
 
     workspace.write({"extra.txt": f"imagegate-sample==1.0 --hash=sha256:{sha256_of_file(old)}\n"})
     assert "imagegate-sample==1.0, imagegate-sample==2.0" in workspace.run("build-image", status=3).stderr
+
+
+def test_init_offers_a_serving_stage_for_a_known_server_once(workspace, derive, slim_base):
+    base = derive('ENTRYPOINT ["llama-server", "--port", "9000"]', base=slim_base)
+    for _ in range(2):
+        workspace.run("init", ".", f"--base={base}")
+    definition = (workspace.root / "images/app/image.yaml").read_text()
+    assert definition.count("check: serving") == 1
+    assert "port: 9000" in definition
+    workspace.run("pin", "--check")

@@ -84,10 +84,9 @@ def test_diff_says_what_would_change_and_pulls_no_layer(story):
 
     found = story.reader.run("diff", "--variant=mini", "--from=stable", "--to=v2", "--json").json
 
-    assert (found["from"], found["to"]) == (
-        {"digest": old.digest, "tag": "v1"},
-        {"digest": new.digest, "tag": "v2"},
-    )
+    sides = found["from"], found["to"]
+    assert [(side["digest"], side["tag"]) for side in sides] == [(old.digest, "v1"), (new.digest, "v2")]
+    assert all("outside git" in side["caution"] for side in sides)
     assert [change["name"] for change in found["base"]] == ["pin"]
     assert found["packages"] == [{"name": "pypi/extra", "before": None, "after": "7"}]
     [file] = found["files"]

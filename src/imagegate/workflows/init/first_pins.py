@@ -18,7 +18,7 @@ from imagegate.image.build.prepare import PreparedImage
 from imagegate.overlay.source import load_overlay
 from imagegate.overlay.stack import pin_stack
 from imagegate.verify.runner import try_stage
-from imagegate.workflows.init.scaffold import with_read_only
+from imagegate.workflows.init.scaffold import with_read_only, with_serving_offer
 
 # Where the Python of the example's recipe keeps packages. A build checks it, as it does any pin.
 _SITE_PACKAGES = "/usr/local/lib/python3.11/dist-packages"
@@ -36,11 +36,17 @@ def pin_new(repository: Repository, name: str) -> None:
         # With no overlay yet, nothing else would look for the image's Python.
         surveyed.prepared.surveyor.survey()
         pins = pinning.make_pins(surveyed)
+        path, image = repository.variant_path(name), surveyed.prepared.image
         if _passes_read_only(surveyed.prepared):
-            path = repository.variant_path(name)
             storage.write_atomically(path, with_read_only(path.read_bytes()))
         else:
             console.note("The stage imports does not pass on a read-only root, so `read_only` is not set.")
+        offered = with_serving_offer(path.read_bytes(), [*image.entrypoint, *image.command])
+        if offered != path.read_bytes():
+            storage.write_atomically(path, offered)
+            console.note(
+                f"It starts a known server, so images/{name}/image.yaml ends with a serving stage to switch on."
+            )
     if pins.template:
         count = f"{len(pins.template):,} Python file{'s' * (len(pins.template) > 1)}"
         console.note(
