@@ -38,7 +38,7 @@ def test_a_script_becomes_a_pinned_proved_overlay_with_the_files_of_docker_build
         built = workspace.run("build-image", "--json")
         assert "Running the script" not in built.stderr
         files = {"patch.sh": vllm_script.SCRIPT, "site_profile.py": "LEVEL = 3\n"}
-        plain = derive("COPY . /work/\nRUN cd /work && bash patch.sh", files, base=base)
+        plain = derive("COPY . /patches/\nRUN cd /patches && bash patch.sh", files, base=base)
         ours, theirs = (
             images.run_python(engine, image, LISTING).splitlines() for image in (built.json["image"], plain)
         )
