@@ -8,6 +8,7 @@ from imagegate.image.base.recipes import build_recipe, load_recipe
 from imagegate.reference import Reference
 from imagegate.registry import embedded
 from tests.support import images, model_code
+from tests.support.docker28 import running as running_docker28
 from tests.support.slim_base import build as build_slim_base
 from tests.support.workspace import PROJECT, Workspace
 
@@ -16,6 +17,13 @@ from tests.support.workspace import PROJECT, Workspace
 def engine():
     """The engine that the commands would find. Tests share it, and never stop or prune it."""
     return connect()
+
+
+@pytest.fixture(scope="session")
+def docker28(tmp_path_factory):
+    """A second engine, at first empty, with the containerd store: its `engine`, its `env` and its `cli(...)`."""
+    with running_docker28(tmp_path_factory.mktemp("docker28")) as docker:
+        yield docker
 
 
 @pytest.fixture(scope="session")

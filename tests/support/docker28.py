@@ -1,0 +1,143 @@
+"""Today's Docker, with the containerd image store and buildx, run from a folder beside the host's own."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+
+from imagegate.engine.client import Engine
+from imagegate.engine.connect import find_running
+from imagegate.errors import Unavailable
+from imagegate.host import storage
+from imagegate.host.daemon import Daemon
+from imagegate.image.base import debian
+from tests.support.tools import program
+
+# Its builds of these run on Debian 12. Its runc needs a newer glibc.
+SUITE = "forky"
+PACKAGES = ["docker.io", "docker-cli", "docker-buildx", "containerd"]
+_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+_CONTAINERD = """\
+version = 3
+root = "{data}/containerd"
+state = "{run}/containerd"
+imports = []
+disabled_plugins = [
+  "io.containerd.grpc.v1.cri", "io.containerd.cri.v1.images", "io.containerd.cri.v1.runtime",
+  "io.containerd.nri.v1.nri", "io.containerd.internal.v1.opt",
+]
+[grpc]
+address = "{run}/containerd.sock"
+"""
+
+
+@dataclass(frozen=True)
+class Docker:
+    engine: Engine
+    # What makes `docker`, and so imagegate, use this engine, its client and its buildx.
+    env: dict
+
+    def cli(self, *arguments):
+        """What a `docker` command, which must succeed, prints."""
+        return _run("docker", *arguments, env={**os.environ, **self.env})
+
+
+@contextmanager
+def running(folder):
+    """A `Docker` that keeps its images in `folder` and changes no host networking. Its images go with it."""
+    root = _programs()
+    path = [root / "usr/bin", root / "usr/sbin", os.environ["PATH"], "/usr/sbin", program("runc").parent]
+    client = folder / "client"
+    client.mkdir(parents=True)
+    plugins = {"cliPluginsExtraDirs": [str(root / "usr/libexec/docker/cli-plugins")]}
+    (client / "config.json").write_text(json.dumps(plugins))
+    with ExitStack() as stack:
+        # A socket's path has at most 107 bytes, and pytest's folders are long.
+        run = Path(tempfile.mkdtemp(prefix="docker28-", dir="/run"))
+        data, host = folder / "data", f"unix://{run}/docker.sock"
+        env = {"PATH": os.pathsep.join(map(str, path)), "DOCKER_HOST": host, "DOCKER_CONTEXT": ""}
+        for made in (run, data):
+            stack.callback(shutil.rmtree, made, ignore_errors=True)
+
+        def start(name, flag, settings, is_ready):
+            daemon = Daemon(name, folder / name)
+            storage.write_atomically(daemon.folder / "settings", settings.encode())
+            stack.callback(daemon.stop)
+            argv = [shutil.which(name, path=env["PATH"]), f"{flag}={daemon.folder}/settings"]
+            daemon.start(argv, is_ready, env)
+
+        # Left to itself, dockerd would use the host's containerd where one runs.
+        start(
+            "containerd", "--config", _CONTAINERD.format(data=data, run=run), (run / "containerd.sock").exists
+        )
+        start("dockerd", "--config-file", json.dumps(_settings(data, run, host)), lambda: _engine(host))
+        env["DOCKER_CONFIG"] = str(client)
+        yield Docker(replace(_engine(host), cli_env=env), env)
+
+
+def _settings(data, run, host):
+    return {
+        "features": {"containerd-snapshotter": True},
+        "hosts": [host],
+        "data-root": f"{data}/docker",
+        "exec-root": f"{run}/exec",
+        "pidfile": f"{run}/docker.pid",
+        "containerd": f"{run}/containerd.sock",
+        "bridge": "none",
+        **dict.fromkeys(["iptables", "ip6tables", "ip-forward", "ip-masq"], False),
+    }
+
+
+def _engine(host):
+    try:
+        return find_running(host)
+    except Unavailable:
+        return None
+
+
+def _programs():
+    """The folder into which the packages are unpacked."""
+    if os.geteuid() != 0 or not shutil.which("apt-get") or not _KEYRING.exists():
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("a second Docker needs root, apt and Debian's archive keyring")
+    root = storage.cache_dir() / "test-tools" / f"docker-{SUITE}"
+    root.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{root}.lock"):
+        if not root.exists():
+            with storage.scratch_directory() as state, storage.staged_directory(root) as draft:
+                for package in _download(state):
+                    _run("dpkg", "--extract", package, draft)
+    return root
+
+
+def _download(state):
+    """The packages' files. apt works in `state`, so the host's own never learns of the suite."""
+    source = debian.sources(SUITE)[0].replace("deb ", f"deb [signed-by={_KEYRING}] ", 1)
+    for name in ("lists/partial", "cache/archives/partial", "none"):
+        (state / name).mkdir(parents=True)
+    (state / "sources.list").write_text(f"{source}\n")
+    (state / "status").touch()
+    places = {
+        "Etc::SourceList": "sources.list",
+        "Etc::SourceParts": "none",
+        "State::Lists": "lists",
+        "State::status": "status",
+        "Cache": "cache",
+    }
+    apt = ["apt-get", *(f"-oDir::{key}={state / name}" for key, name in places.items())]
+    _run(*apt, "-oAcquire::Languages=none", "-oAcquire::Retries=3", "update")
+    _run(*apt, "-oAcquire::Retries=3", "download", *PACKAGES, cwd=state)
+    return sorted(state.glob("*.deb"))
+
+
+def _run(*argv, **options):
+    done = subprocess.run(list(map(str, argv)), capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()
