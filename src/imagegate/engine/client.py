@@ -30,7 +30,8 @@ _DIGEST_LINE = re.compile(r"[Dd]igest: (sha256:[0-9a-f]{64})")
 class Image:
     """An image in an engine, with the settings of its config."""
 
-    # The config's digest in the classic store; the manifest's or index's in the containerd store.
+    # What results and evidence call it. For an image that imagegate wrote, that is its config's digest. For any
+    # other it is the engine's ID, which in the containerd store is the digest of the manifest or index.
     id: str
     architecture: str
     size: int
@@ -42,6 +43,13 @@ class Image:
     workdir: str
     entrypoint: tuple[str, ...]
     command: tuple[str, ...]
+    # The engine's ID, where that is not `id`.
+    engine_id: str = ""
+
+    @property
+    def handle(self) -> str:
+        """Returns what names exactly this image in a request to its engine."""
+        return self.engine_id or self.id
 
     @property
     def short_id(self) -> str:
@@ -135,12 +143,12 @@ class Engine:
     def history(self, image: Image) -> list[str]:
         """Returns the text that each step of the build left in the image, newest first."""
         with self.doing(f"read the history of {image.short_id}"):
-            return [step["CreatedBy"] for step in self.api.history(image.id)]
+            return [step["CreatedBy"] for step in self.api.history(image.handle)]
 
     def tag(self, image: Image, name: Reference) -> None:
         """Gives the image this name, taking it from any image that had it."""
         with self.doing(f"tag {name}"):
-            self.api.tag(image.id, name.repository, name.tag, force=True)
+            self.api.tag(image.handle, name.repository, name.tag, force=True)
 
     def remove(self, name: str) -> bool:
         """Removes a tag, and the image with its last one. Returns False if it is in use, or gone already."""
@@ -178,7 +186,7 @@ class Engine:
             digest = self._transfer("push", destination, destination.tag, auth)
         finally:
             with self.doing(f"inspect {destination}"):
-                names = self.api.inspect_image(image.id).get("RepoTags") or ()
+                names = self.api.inspect_image(image.handle).get("RepoTags") or ()
             # The image would go with its last name.
             if len(names) > 1:
                 self.remove(str(destination))

@@ -173,7 +173,7 @@ def created(engine: Engine, job: Job) -> Iterator[Container]:
     in_volume = job.read_only and bool(job.inputs)
     with engine.doing("create a container"):
         identifier = engine.api.create_container(
-            job.image.id,
+            job.image.handle,
             entrypoint=None if job.argv is None else list(job.argv),
             command=None if job.args is None else list(job.args),
             environment={**job.gpus.env, **job.env},

@@ -51,7 +51,7 @@ def _export(
         console.step("Reading an image's layers") as step,
         # An archive that is cut short leaves `names` empty.
         suppress(tarfile.ReadError),
-        engine.tar_stream(f"images/{image.id}/get") as archive,
+        engine.tar_stream(f"images/{image.handle}/get") as archive,
     ):
         for member in archive:
             step.progress(member.offset)

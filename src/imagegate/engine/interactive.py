@@ -17,7 +17,7 @@ def create(engine: Engine, job: containers.Job, name: str, labels: Mapping[str, 
     """Creates the job's container under `name`, with standard input open, and does not start it."""
     with engine.doing("create a container"):
         engine.api.create_container(
-            job.image.id,
+            job.image.handle,
             name=name,
             entrypoint=list(job.argv or ()),
             environment={**job.gpus.env, **job.env},

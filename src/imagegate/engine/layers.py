@@ -18,7 +18,7 @@ class LayerSizes:
     def of(cls, engine: Engine, image: Image) -> "LayerSizes":
         """Returns the image's sizes. `added` is empty where the history does not add up to the image's size."""
         with engine.doing(f"read the history of {image.short_id}"):
-            added = tuple(step["Size"] for step in engine.api.history(image.id) if step["Size"] > 0)
+            added = tuple(step["Size"] for step in engine.api.history(image.handle) if step["Size"] > 0)
         # A history may leave layers out, and some stores count compressed bytes. Neither adds up.
         return cls(image.layers, added if sum(added) == image.size else ())
 

@@ -20,7 +20,7 @@ def start(
         # A published port also reaches the host from Docker Desktop's machine, and from a rootless engine.
         has_bridge = any(network["Driver"] == "bridge" for network in engine.api.networks())
         container = engine.api.create_container(
-            image.id,
+            image.handle,
             name=name,
             environment=dict(env(f"{'0.0.0.0' if has_bridge else '127.0.0.1'}:{port}")),
             ports=[port] if has_bridge else None,
