@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager
@@ -66,6 +67,11 @@ def running(folder):
         for made in (run, data):
             stack.callback(shutil.rmtree, made, ignore_errors=True)
 
+        # A port that refuses every connection stands for the internet, so that no test reaches a public registry.
+        closed = stack.enter_context(socket.socket())
+        closed.bind(("127.0.0.1", 0))
+        proxy = f"http://127.0.0.1:{closed.getsockname()[1]}"
+
         def start(name, flag, settings, is_ready):
             daemon = Daemon(name, folder / name)
             storage.write_atomically(daemon.folder / "settings", settings.encode())
@@ -77,12 +83,14 @@ def running(folder):
         start(
             "containerd", "--config", _CONTAINERD.format(data=data, run=run), (run / "containerd.sock").exists
         )
-        start("dockerd", "--config-file", json.dumps(_settings(data, run, host)), lambda: _engine(host))
+        start(
+            "dockerd", "--config-file", json.dumps(_settings(data, run, host, proxy)), lambda: _engine(host)
+        )
         env["DOCKER_CONFIG"] = str(client)
         yield Docker(replace(_engine(host), cli_env=env), env)
 
 
-def _settings(data, run, host):
+def _settings(data, run, host, proxy):
     return {
         "features": {"containerd-snapshotter": True},
         "hosts": [host],
@@ -90,6 +98,7 @@ def _settings(data, run, host):
         "exec-root": f"{run}/exec",
         "pidfile": f"{run}/docker.pid",
         "containerd": f"{run}/containerd.sock",
+        "proxies": {"http-proxy": proxy, "https-proxy": proxy, "no-proxy": "localhost"},
         "bridge": "none",
         **dict.fromkeys(["iptables", "ip6tables", "ip-forward", "ip-masq"], False),
     }

@@ -11,18 +11,21 @@ from pathlib import Path
 
 from imagegate import console
 from imagegate.engine.client import Engine, Image
+from imagegate.engine.content import UNFINISHED, has_content_store
 from imagegate.errors import BadInput, Unavailable
-from imagegate.host import process, secret_values
+from imagegate.host import process, secret_values, storage
 from imagegate.host.mask import Mask
 from imagegate.reference import Reference
 
-UNFINISHED = "localhost/imagegate/unfinished"
 # From this version on, the client builds with BuildKit only through the buildx plugin.
 _FIRST_CLIENT_WITHOUT_BUILDKIT = 23
 _DOCKERFILE_AT_FAULT = re.compile(
     r"did not complete successfully|executor failed running|parse error|unknown instruction"
     r"|failed to compute cache key|while running runtime: exit status|failed to process"
 )
+# It asks for fixed times, and makes Python tie bytecode to a source's hash. Other bytecode would go stale by them.
+_DECLARES_EPOCH = re.compile(rb"(?im)^\s*ARG\s+SOURCE_DATE_EPOCH\b")
+_FIXED_TIMES = "--output=type=docker,rewrite-timestamp=true"
 
 
 @dataclass(frozen=True)
@@ -63,11 +66,16 @@ def build(
                 remedy=f"Export {variable}, and run the command again.",
             )
     secret_values.remember(options.secrets)
-    argv = [*_command(engine, fresh, options), *_common_flags(engine, options), str(context)]
     env = {**engine.cli_env, "DOCKER_BUILDKIT": "1", "BUILDX_NO_DEFAULT_ATTESTATIONS": "1"}
     masked = Mask(options.secrets.values())
-    with console.step(title) as step:
+    with storage.scratch_directory() as folder, console.step(title) as step:
+        archive = folder / "image.tar"
+        output = _output(engine, context, options, archive)
+        argv = [*_command(engine, fresh, options, output), *_common_flags(engine, options), str(context)]
         result = process.run(argv, env=env, on_line=lambda line: setattr(step, "detail", masked(line)))
+        if result.status == 0 and archive.exists():
+            with archive.open("rb") as file:
+                engine.load(file, "the image that was built")
     if result.status:
         ours = _DOCKERFILE_AT_FAULT.search(result.output) and "no space left" not in result.output.lower()
         raise (BadInput if ours else Unavailable)(
@@ -114,7 +122,18 @@ def _has_buildx(program: str) -> bool:
     return process.run([program, "buildx", "version"]).status == 0
 
 
-def _command(engine: Engine, name: Reference, options: Options) -> list[str]:
+def _output(engine: Engine, context: Path, options: Options, archive: Path) -> str:
+    """The flag that tells buildx where the image goes: into the engine, or first into `archive`."""
+    if not has_content_store(engine):
+        return _FIXED_TIMES if options.builder else "--load"
+    if options.builder or _DECLARES_EPOCH.search((context / "Dockerfile").read_bytes()):
+        # That store's own builder insists on unpacking, which it cannot do to layers whose times it rewrites.
+        quoted = str(archive).replace('"', '""')
+        return f'{_FIXED_TIMES},"dest={quoted}"'
+    return "--load"
+
+
+def _command(engine: Engine, name: Reference, options: Options, output: str) -> list[str]:
     if engine.is_podman:
         podman = process.require_program("podman", "podman")
         fixed_times = ["--source-date-epoch=0", "--rewrite-timestamp"]
@@ -125,7 +144,7 @@ def _command(engine: Engine, name: Reference, options: Options) -> list[str]:
     client = find_client()
     common = ["--progress=plain", f"--tag={name}"]
     if not options.builder:
-        load = ["--load", "--build-arg=SOURCE_DATE_EPOCH=0"] if client.has_buildx else []
+        load = [output, "--build-arg=SOURCE_DATE_EPOCH=0"] if client.has_buildx else []
         return [client.program, "build", *common, *load]
     if not _has_buildx(client.program):
         raise Unavailable(
@@ -134,7 +153,7 @@ def _command(engine: Engine, name: Reference, options: Options) -> list[str]:
     cache_flags = [f"--cache-{way}=type=registry,ref={options.registry_cache}" for way in ("from", "to")]
     return [
         *(client.program, "buildx", "build", f"--builder={options.builder}", *common),
-        *("--build-arg=SOURCE_DATE_EPOCH=0", "--output=type=docker,rewrite-timestamp=true"),
+        *("--build-arg=SOURCE_DATE_EPOCH=0", output),
         *(cache_flags if options.registry_cache else []),
     ]
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 import docker
 import requests
@@ -24,6 +24,7 @@ Auth = Mapping[str, str] | None
 READ_TIMEOUT = 3600
 _NO_ANSWER = (docker.errors.DockerException, requests.RequestException, urllib3.exceptions.HTTPError)
 _DIGEST_LINE = re.compile(r"[Dd]igest: (sha256:[0-9a-f]{64})")
+_LOADED_LINE = re.compile(r"Loaded image(?: ID|\(s\))?: (\S+)")
 
 
 @dataclass(frozen=True)
@@ -166,6 +167,24 @@ class Engine:
         with self.doing(f"import {name}"):
             self.api.import_image_from_file(str(archive), name.repository, name.tag, changes=changes)
         return self._expect(str(name), "import")
+
+    def load(self, archive: bytes | IO[bytes] | Iterator[bytes], what: str) -> list[str]:
+        """Loads what `docker save` writes, and returns the name or else the ID of each image in it."""
+        with self.doing(f"load {what}"):
+            events = list(self.api.load_image(archive))
+        said = [str(event.get("stream", "")).strip() for event in events]
+        loaded = [found[1] for line in said if (found := _LOADED_LINE.match(line))]
+        # The containerd store keeps an image that it could not unpack, and reports no error.
+        broken = [line for line in said if line.startswith("Error unpacking")]
+        if errors := [*broken, *(event["error"] for event in events if "error" in event)]:
+            for name in loaded if broken else ():
+                self.remove(name)
+            raise Unavailable(
+                f"the engine at {self.host} could not load {what}",
+                details=errors,
+                remedy="Check the engine's free disk space, and run the command again.",
+            )
+        return loaded
 
     def pull(self, reference: Reference, auth: Auth = None) -> Image:
         """Returns the image that the registry has under this name now, never an older local one."""

@@ -1,14 +1,15 @@
-"""Single layers of an image. The engine can only export an image whole, so this costs as much as its base."""
+"""Single layers of an image. Without the containerd store that takes an export, which costs as much as the base."""
 
 import json
 import posixpath
 import shutil
 import tarfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from imagegate import console
+from imagegate.engine import content
 from imagegate.engine.client import Engine, Image
 from imagegate.errors import Unavailable
 from imagegate.hashing import sha256
@@ -22,9 +23,29 @@ _SLACK = 16 << 20
 def exported_layers(
     engine: Engine, image: Image, wanted: Collection[str], expected_size: int
 ) -> Iterator[tuple[str, Path]]:
-    """Yields each wanted diff ID with a temporary tar file of that layer, which may be compressed.
+    """Yields each wanted diff ID with a temporary tar file of that layer, which may be compressed."""
+    if manifest := content.manifest_of(engine, image):
+        pairs = zip(image.layers, manifest.layers, strict=True)
+        return _from_content_store(engine, {layer: blob for layer, blob in pairs if layer in wanted})
+    return _from_export(engine, image, wanted, expected_size)
 
-    An export says only at its end which member is which layer. Members far above `expected_size` are taken for the
+
+def _from_content_store(
+    engine: Engine, wanted: Mapping[str, content.Descriptor]
+) -> Iterator[tuple[str, Path]]:
+    with storage.scratch_directory() as folder:
+        paths = {blob.digest: folder / sha256(blob.digest.encode()) for blob in wanted.values()}
+        with console.step("Reading an image's layers"):
+            for digest, stream in content.blobs(engine, list(wanted.values())):
+                with paths[digest].open("wb") as file:
+                    shutil.copyfileobj(stream, file, _BLOCK)
+        yield from ((layer, paths[blob.digest]) for layer, blob in wanted.items())
+
+
+def _from_export(
+    engine: Engine, image: Image, wanted: Collection[str], expected_size: int
+) -> Iterator[tuple[str, Path]]:
+    """An export says only at its end which member is which layer. Members far above `expected_size` are taken for the
     base's and not kept; if that was wrong, the image is exported again.
     """
     with storage.scratch_directory() as folder:
@@ -36,6 +57,8 @@ def exported_layers(
         members = {layer: name for layer, name in zip(image.layers, names, strict=True) if layer in wanted}
         if missing := {name for name in members.values() if not path_of(name).exists()}:
             _export(engine, image, path_of, lambda member: member.name in missing)
+        if missing := {name for name in missing if not path_of(name).exists()}:
+            raise content.MissingBlobs.of(engine, sorted(missing))
         yield from ((layer, path_of(name)) for layer, name in members.items())
 
 
@@ -59,12 +82,12 @@ def _export(
             if member.issym():
                 target = posixpath.join(posixpath.dirname(member.name), member.linkname)
                 links[member.name] = posixpath.normpath(target)
-            elif member.isfile() and (content := archive.extractfile(member)):
+            elif member.isfile() and (stream := archive.extractfile(member)):
                 if member.name == "manifest.json":
-                    listed = json.load(content)[0]["Layers"]
+                    listed = json.load(stream)[0]["Layers"]
                 elif keep(member):
                     with path_of(member.name).open("wb") as file:
-                        shutil.copyfileobj(content, file, _BLOCK)
+                        shutil.copyfileobj(stream, file, _BLOCK)
         names = listed
     if len(names) != len(image.layers):
         raise Unavailable(

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support import tools
+from tests.support import tools, tutorial
 from tests.support.workspace import PROJECT, Workspace
 
 GIT = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", "-c", "commit.gpgsign=false"]
@@ -59,17 +58,7 @@ def clone(workspace):
 
 @pytest.mark.usefixtures("debian_base")
 def test_the_tutorial_runs_as_written_from_a_git_url(workspace, clone):
-    blocks = re.findall(r"(?ms)^```(sh|text)\n(.*?)^```$", (PROJECT / "docs/tutorial.md").read_text())
-    script = "".join(f"echo '=== block'\n{text}" for kind, text in blocks if kind == "sh")
-    script = re.sub(r"(?m)^(.*?) +# exits (\d)$", r"status=0; \1 || status=$?; [ $status = \2 ]", script)
-    printed = iter(bash(script, workspace.root, workspace.env).split("=== block\n")[1:])
-    for kind, text in blocks:
-        if kind == "sh":
-            output = next(printed)
-            continue
-        for line in text.splitlines():
-            pattern = ".*".join(map(re.escape, line.split("…")))
-            assert re.search(f"(?m)^{pattern}$", output), f"{line}\n{output}"
+    tutorial.follow(lambda script: bash(script, workspace.root, workspace.env))
 
     releases = Workspace(workspace.root / "releases", workspace.env)
     commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=clone, text=True).strip()

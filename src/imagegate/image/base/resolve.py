@@ -7,6 +7,7 @@ from imagegate.config.pins import BasePin
 from imagegate.config.repository import Repository
 from imagegate.config.variant import RecipeBase
 from imagegate.engine.client import Engine, Image
+from imagegate.engine.origin import is_served
 from imagegate.errors import Drift, Unavailable
 from imagegate.image.base.recipes import RecipeSource, build_recipe, load_recipe
 from imagegate.image.names import LOCAL_HOST
@@ -53,7 +54,12 @@ def _pin_without_pulling(engine: Engine, named: str, refresh: bool) -> BasePin |
     # Podman keeps its own builds under `localhost`, and gives them a digest.
     if not pulled or reference.host == LOCAL_HOST:
         return BasePin(reference=named, id=local.id)
-    # A name with no host may be a local build as well, for the containerd store gives those a digest too.
+    if pulled == local.id and not is_served(engine, local, reference, engine_auth(reference.host)):
+        console.warn(
+            f"{reference.host} does not serve the engine's {named}, so it is pinned as a local image. "
+            f"For the registry's own, first run: docker pull {named}"
+        )
+        return BasePin(reference=named, id=local.id)
     return BasePin(reference=named, digest=pulled) if reference.host == DOCKER_HUB and not refresh else None
 
 
@@ -64,10 +70,6 @@ def _pin_by_pulling(engine: Engine, named: str) -> BasePin:
         # Podman lists several digests for an image, and only the registry knows which one it serves.
         return BasePin(reference=named, digest=digest or _served_digest(reference))
     except Unavailable as error:
-        local = engine.inspect(named)
-        if local and reference.host == DOCKER_HUB and _digest_in(local, reference) == local.id:
-            console.warn(f"{named} could not be pulled, so the engine's own image of that name is pinned")
-            return BasePin(reference=named, id=local.id)
         raise Unavailable(
             f"the base {named} is neither a local image nor one that can be pulled",
             details=error.details,

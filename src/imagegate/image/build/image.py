@@ -120,7 +120,8 @@ def check_reproducible(built: BuiltImage) -> str:
         raise Refused(
             f"two clean builds of {variant.name} gave two images: {first.short_id} and {second.short_id}",
             [Reason("not-reproducible", None, difference)],
-            remedy="Times are fixed only by Podman, or by a `builder:` with BuildKit 0.13 or later. "
+            remedy="Times are fixed only by Podman, by a `builder:` with BuildKit 0.13 or later, or on Docker's "
+            "containerd store by the line `ARG SOURCE_DATE_EPOCH` in the template. "
             "Any other difference comes from a step of the template.",
         )
     finally:

@@ -40,9 +40,10 @@ class DockerExecutor(Executor):
 
     def allocate(self, stage: BaseStage, image: Image) -> Allocation:
         try:
-            engine = self._engine_with(image)
+            image = self._there(image)
         except Unavailable as error:
             return Allocation(False, error.problem)
+        engine = self._engine
         if not stage.needs:
             return Allocation(True, f"cpu on {engine.info['Name']}" if self._runs_on else "cpu")
         if (offer := self._offers.get(stage.gpus)) is None:
@@ -59,22 +60,22 @@ class DockerExecutor(Executor):
 
     def probe(self, stage: BaseStage, image: Image, probe: Probe) -> ProbeRun:
         job = replace(self._job(stage, image), inputs=probe.inputs, env={**stage.env, **probe.env})
-        return run_probe(self._engine_with(image), job, self._python, probe.module, probe.request)
+        return run_probe(self._engine, job, self._python, probe.module, probe.request)
 
     @contextmanager
     def server(self, stage: BaseStage, image: Image, args: Sequence[str] | None) -> Iterator["_DockerServer"]:
         job = replace(self._job(stage, image), args=args)
-        with containers.created(self._engine_with(image), job) as container:
-            yield _DockerServer(container, image, self._python)
+        with containers.created(self._engine, job) as container:
+            yield _DockerServer(container, job.image, self._python)
 
     def files(self, image: Image) -> ImageFiles:
-        return ImageFiles(self._engine_with(image), image)
+        return ImageFiles(self._engine, self._there(image))
 
     def layer_sizes(self, image: Image) -> LayerSizes:
-        return LayerSizes.of(self._engine_with(image), image)
+        return LayerSizes.of(self._engine, self._there(image))
 
     def locate(self, image: Image, paths: Collection[str]) -> Mapping[str, str]:
-        located = Surveyor(self._engine_with(image), image, self._python, {}).survey(paths).files
+        located = Surveyor(self._engine, self._there(image), self._python, {}).survey(paths).files
         return {path: found.places[0].path for path, found in located.items()}
 
     def survey_base(self, image: Image) -> Baseline | None:
@@ -90,16 +91,15 @@ class DockerExecutor(Executor):
         return kernel_target(self._variant, self._engine)
 
     def client_env(self, image: Image) -> Mapping[str, str]:
-        return self._engine_with(image).cli_env
+        return {**self._engine.cli_env, "IMAGEGATE_IMAGE": self._there(image).handle}
 
     @property
     def _engine(self) -> Engine:
         return connect(self._runs_on) if self._runs_on else self._home
 
-    def _engine_with(self, image: Image) -> Engine:
-        if self._runs_on:
-            transfer.ensure_present(image, self._home, self._engine)
-        return self._engine
+    def _there(self, image: Image) -> Image:
+        """The image as this engine has it. A store of another kind knows it by another handle."""
+        return transfer.ensure_present(image, self._home, self._engine) if self._runs_on else image
 
     def _gpus(self, stage: BaseStage) -> Gpus:
         offer = self._offers.get(stage.gpus) if stage.needs else None
@@ -107,7 +107,7 @@ class DockerExecutor(Executor):
 
     def _job(self, stage: BaseStage, image: Image) -> Job:
         return Job(
-            image,
+            self._there(image),
             None,
             env=stage.env,
             user=stage.user,

@@ -21,8 +21,13 @@ class HostCheck(Check[HostStage]):
     def run(self, subject: Subject) -> Finding:
         """Returns a pass if the command exits 0 and its results hold, and `not-run` if it cannot start."""
         stage = self.stage
-        argv = [word.replace("{image}", subject.name) for word in stage.command]
-        env = {**subject.executor.client_env(subject.image), **stage.env, "IMAGEGATE_IMAGE": subject.name}
+        client = subject.executor.client_env(subject.image)
+        # An engine may know an image by another ID than the evidence does.
+        name = (
+            client.get("IMAGEGATE_IMAGE", subject.name) if subject.name == subject.image.id else subject.name
+        )
+        argv = [word.replace("{image}", name) for word in stage.command]
+        env = {**client, **stage.env, "IMAGEGATE_IMAGE": name}
         with storage.scratch_directory() as folder:
             env["IMAGEGATE_RESULTS"] = str(folder / "results.json")
             try:
