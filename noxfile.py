@@ -106,7 +106,7 @@ def tests(session: nox.Session) -> None:
 @nox.session(venv_backend="venv", reuse_venv=True)
 def integration(session: nox.Session) -> None:
     """Run the tests that need an engine, a registry or torch, which gets an environment of its own."""
-    install(session, "--editable", ".[test,torch]")
+    install(session, "--editable", ".[test,torch,kubernetes]")
     install_programs(*TEST_PROGRAMS)
     session.run("imagegate", "doctor", "--fix")
     workers = f"--numprocesses={min(4, os.cpu_count() or 1)}"
@@ -118,7 +118,7 @@ def integration(session: nox.Session) -> None:
 @nox.session(venv_backend="venv", reuse_venv=True)
 def benchmark(session: nox.Session) -> None:
     """Measure each figure beside its baseline. After `--`, name some files of benchmarks/."""
-    install(session, ".[test,torch]")
+    install(session, ".[test,torch,kubernetes]")
     session.run("imagegate", "doctor", "--fix")
     failed = []
     for name in session.posargs or BENCHMARKS:
@@ -143,7 +143,9 @@ def lock(session: nox.Session) -> None:
     session.install("uv")
     project = nox.project.load_toml("pyproject.toml")["project"]
     extras = [
-        line for name in ("lint", "types", "test", "torch") for line in project["optional-dependencies"][name]
+        line
+        for name in ("lint", "types", "test", "torch", "kubernetes")
+        for line in project["optional-dependencies"][name]
     ]
     # Each machine takes the build of torch that suits it, and they all have other hashes.
     wanted = [line for line in project["dependencies"] + extras if Requirement(line).name != "torch"]

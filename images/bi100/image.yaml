@@ -18,6 +18,7 @@ device:
   runtime: iluvatar
   visible_variable: IX_VISIBLE_DEVICES
   cdi: iluvatar.com/gpu
+  resource: iluvatar.ai/gpu
   files: ["/dev/iluvatar{index}", /dev/itrctl]
 
 overlays: [gdn-stability-vendor, gdn-clamps]

@@ -23,6 +23,11 @@ class ImagegateError(Exception):
     # What `--json` prints beside `ok` and `error`.
     fields: Mapping[str, object] = field(default_factory=dict, kw_only=True)
 
+    @property
+    def in_lines(self) -> str:
+        """Returns the problem, the details and the remedy, as the summary of a stage has them."""
+        return "\n".join(filter(None, [self.problem, *self.details, self.remedy]))
+
     def __str__(self) -> str:
         indented = [f"  {line}" for detail in self.details for line in detail.splitlines()]
         return "\n".join(filter(None, [f"{self.kind}: {self.problem}", *indented, self.remedy]))

@@ -15,13 +15,14 @@ PACKAGES = {
     "cosign": ["cosign>=3"],
     "llama-server": ["llama.cpp=*=cpu*"],
     "helm": ["kubernetes-helm"],
+    "kubelet": [*(f"kubernetes-{part}=1.34" for part in ("server", "node", "client")), "etcd", "cni-plugins"],
     "podman": ["podman>=5", "runc"],
     "sshd": ["openssh"],
     # The pair that Iluvatar's image has.
     "python3.10": ["python=3.10", "pytorch=2.1.0=cpu_generic*", "numpy<2"],
 }
 # What PATH offers under these names is often too old, or a version manager's shim that does not run.
-NEVER_FROM_PATH = {"cosign", "llama-server", "podman", "python3.10", "sshd"}
+NEVER_FROM_PATH = {"cosign", "kubelet", "llama-server", "podman", "python3.10", "sshd"}
 
 
 def program(name):

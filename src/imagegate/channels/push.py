@@ -103,6 +103,13 @@ def push_image(session: RegistrySession, built: BuiltImage, tag: str | None) -> 
     return Pushed(store.repository.with_tag(tag), manifest.digest, tag, stages, bool(drafts or not holder))
 
 
+def upload_image(session: RegistrySession, built: BuiltImage) -> dict[str, Reference]:
+    """Pushes the image and its controls with no version tag, and returns their references by their IDs."""
+    refuse_leaks(built)
+    store, images = session.home, [built.image, *controls_for(built).values()]
+    return {i.id: store.repository.with_digest(_upload_control(store, built.engine, i)) for i in images}
+
+
 def is_image(manifest: Manifest, image: Image) -> bool:
     """Returns whether this manifest is that image's.
 

@@ -23,7 +23,10 @@ class Mount(Settings, frozen=True, kw_only=True):
     """A read-only mount, such as model weights."""
 
     source: Annotated[
-        str, doc("A path on the engine's host, a folder of the repository, or an existing volume.")
+        str,
+        doc(
+            "A path where the stage runs, a folder of the repository, or an existing volume or volume claim."
+        ),
     ]
     target: Annotated[AbsolutePath, doc("Where it appears in the container.")]
 
@@ -54,7 +57,9 @@ class BaseStage(Settings, frozen=True, kw_only=True, tag_field="check"):
     mounts: Annotated[tuple[Mount, ...], doc("Read-only mounts.")] = ()
     shm_size: Annotated[Memory | None, doc("The size of `/dev/shm`.")] = None
     memory: Annotated[Memory | None, doc("Memory past which the stage is killed, and fails.")] = None
-    runs_on: Annotated[str | None, doc("A Docker context or host URL, in place of the variant's.")] = None
+    runs_on: Annotated[str | None, doc("An engine or a Kubernetes namespace, in place of the variant's.")] = (
+        None
+    )
 
     @property
     def check(self) -> str:

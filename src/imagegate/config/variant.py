@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Union
 
 from msgspec import Meta
 
+from imagegate.config.cluster import ClusterSettings, cluster_address
 from imagegate.config.schema import Format, Name, Settings, VariableName, doc, shaped
 from imagegate.config.stages import BaseStage, stage_classes
 from imagegate.reference import Reference
@@ -84,6 +85,7 @@ class Device(Settings, frozen=True, kw_only=True):
     files: Annotated[tuple[str, ...], doc("Device files; `{index}` stands for each GPU's number.")] = ()
     driver_folders: Annotated[tuple[str, ...], doc("Host folders mounted read-only with those files.")] = ()
     driver_env: Annotated[dict[VariableName, SearchPath], doc("Search paths that those folders need.")] = {}
+    resource: Annotated[str | None, doc("What a Kubernetes pod asks for, such as `nvidia.com/gpu`.")] = None
     count_with: Annotated[str, doc("`module:function` that counts the GPUs in the container.")] = (
         "torch:cuda.device_count"
     )
@@ -146,13 +148,21 @@ class VariantConfig(Settings, frozen=True, kw_only=True):
         bool, doc("Ship what `warm-up` left in `caches/VARIANT/`, and point Triton, torch and others at it.")
     ] = False
     device: Annotated[Device | None, doc("How GPUs are passed. The default is NVIDIA's ways.")] = None
-    runs_on: Annotated[str | None, doc("A Docker context or host URL for builds and stages.")] = None
+    runs_on: Annotated[
+        str | None,
+        doc(
+            "A Docker context or host URL for builds and stages, or `kubernetes://CONTEXT/NAMESPACE` for stages."
+        ),
+    ] = None
+    kubernetes: Annotated[ClusterSettings, doc("How stages are submitted to a cluster.")] = ClusterSettings()
     builder: Annotated[Builder | None, doc("Build with buildx, not with the engine's own builder.")] = None
     stages: Annotated[tuple[Stage, ...], doc("The checks of the finished image.")] = ()
 
     def __post_init__(self) -> None:
         if isinstance(self.base, str):
             Reference.parse(self.base)
+        for runs_on in (self.runs_on, *(stage.runs_on for stage in self.stages)):
+            cluster_address(runs_on)
         lists = {"stage": self.stage_names, "overlay": self.overlays, "kernel": self.kernels}
         for kind, names in lists.items():
             if repeated := [name for name, count in Counter(names).items() if count > 1]:

@@ -10,6 +10,7 @@ from docker.constants import MINIMUM_DOCKER_API_VERSION
 from docker.utils import kwargs_from_env
 from docker.utils.config import load_general_config
 
+from imagegate.config.cluster import cluster_address
 from imagegate.engine import containers
 from imagegate.engine.client import READ_TIMEOUT, Engine
 from imagegate.engine.hosts import contexts, private
@@ -29,6 +30,7 @@ def connect(runs_on: str | None = None) -> Engine:
 
     Where none runs, a private one is started. Containers that a killed command left are removed.
     """
+    runs_on = _named_engine(runs_on)
     with _lock:
         if runs_on not in _engines:
             engine = find_running(runs_on) or _open_private()
@@ -39,7 +41,7 @@ def connect(runs_on: str | None = None) -> Engine:
 
 def find_running(runs_on: str | None = None) -> Engine | None:
     """Returns the engine as `connect` does, or None if none runs. An engine that was asked for by name must answer."""
-    if runs_on:
+    if runs_on := _named_engine(runs_on):
         return _open(Endpoint(runs_on), "runs_on") if "://" in runs_on else _open_context(runs_on)
     if host := os.environ.get("DOCKER_HOST"):
         return _open(Endpoint(host), "DOCKER_HOST")
@@ -56,6 +58,11 @@ def stop_containers() -> None:
     """Removes this process's containers on every engine, which frees the threads that wait for them."""
     for engine in list(_engines.values()):
         containers.remove_own(engine)
+
+
+def _named_engine(runs_on: str | None) -> str | None:
+    """A cluster runs only stages, so all else of its variant stays here. `default` is Docker's word for here."""
+    return None if runs_on == "default" or cluster_address(runs_on) else runs_on
 
 
 def _open_usual_socket() -> Engine | None:

@@ -19,6 +19,7 @@ from imagegate.image.variant import Variant
 _NO_INPUTS = {
     # These say nothing of what runs in the image.
     *("format", "description", "extends", "labels", "stages", "device", "runs_on", "builder", "platforms"),
+    "kubernetes",
     # These count by what they come to in the pins.
     *("base", "stand_in", "kit", "kit_required", "requirements", "overlays", "kernels", "toolchain"),
     "source_wheels",

@@ -21,7 +21,12 @@ class ImageConfig(msgspec.Struct, frozen=True, rename="pascal"):
     cmd: tuple[str, ...] | None = None
 
 
+class _RootFs(msgspec.Struct, frozen=True):
+    diff_ids: tuple[str, ...] | None = None
+
+
 class _ConfigBlob(msgspec.Struct):
+    rootfs: _RootFs = _RootFs()
     architecture: str = ""
     config: ImageConfig | None = None
 
@@ -34,6 +39,8 @@ class PlatformImage:
     config_digest: str
     architecture: str
     settings: ImageConfig
+    # The digests of the unpacked layers, by which an engine knows them.
+    diff_ids: tuple[str, ...] = ()
 
     @property
     def platform(self) -> str:
@@ -54,7 +61,8 @@ def platform_images(client: Client, manifest: Manifest, depth: int = 0) -> list[
             config = msgspec.json.decode(client.document(blob), type=_ConfigBlob)
         except (ValueError, RecursionError, msgspec.DecodeError) as error:
             raise Corrupt(f"{where} has no image config: {error}") from error
-        return [PlatformImage(manifest, blob.digest, config.architecture, config.config or ImageConfig())]
+        settings, diff_ids = config.config or ImageConfig(), config.rootfs.diff_ids or ()
+        return [PlatformImage(manifest, blob.digest, config.architecture, settings, diff_ids)]
     if depth >= DEEPEST_INDEX or len(manifest.children) > _MOST_PLATFORMS:
         raise Corrupt(f"{where} is past the limit of {DEEPEST_INDEX} indexes deep, or {_MOST_PLATFORMS} wide")
     return [

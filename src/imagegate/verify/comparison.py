@@ -18,9 +18,17 @@ class _Problem:
 
 
 def compare(own: Finding, unpatched: Finding | None, without: Mapping[str, Finding]) -> Finding:
-    """Returns `own`, failed if `unpatched` disagrees or if one of `without` (by overlay) is no proof."""
+    """Returns `own`, failed if `unpatched` disagrees or if one of `without` (by overlay) is no proof.
+
+    Short of that, a control that was not run leaves the stage `not-run`.
+    """
     if own.result != "passed":
         return own
+    absent = [
+        control for control in (unpatched, *without.values()) if control and control.result == "not-run"
+    ]
+    without = {name: control for name, control in without.items() if control.result != "not-run"}
+    unpatched = None if unpatched and unpatched.result == "not-run" else unpatched
     problems = [problem for name, control in without.items() if (problem := _unproved(name, control))]
     if unpatched and (problem := _disagreement(own, unpatched)):
         problems.append(problem)
@@ -33,6 +41,10 @@ def compare(own: Finding, unpatched: Finding | None, without: Mapping[str, Findi
             summary="\n".join(problem.text for problem in problems),
             log="\n".join([own.log, *logs]),
             conclusive=any(problem.conclusive for problem in problems),
+        )
+    if absent:
+        return replace(
+            own, result="not-run", summary=f"its control was not run: {absent[0].summary}", conclusive=False
         )
     notes = ["the same outputs as the unpatched base"] if unpatched else []
     notes += [f"fails without {name}" for name in without]

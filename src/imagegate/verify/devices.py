@@ -13,6 +13,7 @@ NVIDIA = Device(
     runtime="nvidia",
     visible_variable="NVIDIA_VISIBLE_DEVICES",
     cdi="nvidia.com/gpu",
+    resource="nvidia.com/gpu",
     files=("/dev/nvidia{index}", "/dev/nvidiactl", "/dev/nvidia-uvm"),
     driver_folders=("/usr/local/nvidia",),
     driver_env={"LD_LIBRARY_PATH": SearchPath(append=("/usr/local/nvidia/lib64",))},

@@ -72,6 +72,19 @@ class Against(msgspec.Struct, frozen=True, kw_only=True):
     differs: bool = False
 
 
+class PodRecord(msgspec.Struct, frozen=True, kw_only=True):
+    """A pod in which a stage ran, as its cluster reported it."""
+
+    name: str
+    node: str
+    # Of the image that the kubelet ran.
+    digest: str
+    # What the pod really saw. Empty for a stage that needs none.
+    gpu: str = ""
+    # It starts with `denied`, `open` or `unknown`, and goes on to say why.
+    network: str = ""
+
+
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
     """A check's answer."""
 
@@ -87,6 +100,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     # Whether this failure, on a control, shows what the control lacks. None: if it is conclusive.
     proof: bool | None = None
     against: Against | None = None
+    pods: tuple[PodRecord, ...] = ()
 
     @property
     def is_proof(self) -> bool:
@@ -131,6 +145,8 @@ class Evidence(msgspec.Struct, frozen=True, kw_only=True):
     summary: str
     measurements: tuple[Measurement, ...] = ()
     device: str = "cpu"
+    # Only of a stage that ran on a cluster.
+    pods: tuple[PodRecord, ...] | msgspec.UnsetType = msgspec.UNSET
     # As `linux/amd64`. It tells the platforms of an index apart where the engine knows them by one ID.
     platform: str = ""
     # The stage's results and dismissals that the registry had when this ran, which order them without a clock.

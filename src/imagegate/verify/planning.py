@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from imagegate.config.stages import BaseStage
-from imagegate.engine.client import Engine, Image
+from imagegate.engine.client import Image
+from imagegate.hashing import fingerprint
 from imagegate.image.proofs import compared_channel
 from imagegate.image.variant import Variant
 from imagegate.verify.checks.protocol import check_of
 from imagegate.verify.definition import definitions
 from imagegate.verify.executors.lookup import executor_for
-from imagegate.verify.executors.protocol import Allocation, Executor
+from imagegate.verify.executors.protocol import Allocation, Executor, ImageSources
 from imagegate.verify.mounts import mounted_files, reuse_key
 from imagegate.verify.subject import Compared
 
@@ -33,17 +34,18 @@ class PlannedStage:
 
 def plan_stages(
     variant: Variant,
-    engine: Engine,
+    sources: ImageSources,
     image: Image,
     stages: Sequence[BaseStage],
     releases: Mapping[str, Compared],
 ) -> Iterator[PlannedStage]:
     """Yields the plan of each stage, in order. Stages with the same `runs_on` share an executor."""
-    hashes, executor_at = definitions(variant), cache(partial(executor_for, variant, engine))
+    hashes, executor_at = definitions(variant), cache(partial(executor_for, variant, sources))
     for stage in stages:
         executor = executor_at(stage.runs_on)
         device, mounted = executor.allocate(stage, image), mounted_files(variant, stage)
         mounts_unseen = stage.mounts and device.available and not executor.shares_files()
         key = reuse_key(variant, stage) if check_of(stage, variant).reusable and not mounts_unseen else None
+        key = fingerprint(key, device.placement) if device.placement and key is not None else key
         release = releases[channel] if (channel := compared_channel(stage)) else None
         yield PlannedStage(stage, executor, device, hashes[stage.name], mounted, key, release)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timezone
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from imagegate.engine.client import Image
@@ -69,6 +70,7 @@ class Recorder:
             + (" ... (cut)" if finding.summary[_LONGEST_SUMMARY:] else ""),
             measurements=finding.measurements,
             device=plan.device.description if plan.device.available else "none",
+            pods=finding.pods or UNSET,
             platform=f"linux/{self.image.architecture}",
             follows=self.follows.get(plan.stage.name, ()),
             against=finding.against or (plan.release.against if plan.release else None),

@@ -12,7 +12,8 @@ from imagegate.image.inputs import Inputs, inputs_of
 from imagegate.image.variant import Variant
 from imagegate.verify.checks.protocol import check_of
 from imagegate.verify.evidence import BaseRecord, Evidence, Finding
-from imagegate.verify.executors.lookup import executor_for
+from imagegate.verify.executors.docker import DockerExecutor
+from imagegate.verify.executors.protocol import ImageSources
 from imagegate.verify.planning import PlannedStage, plan_stages
 from imagegate.verify.recording import Recorder
 from imagegate.verify.scheduling import Scheduler
@@ -21,7 +22,7 @@ from imagegate.verify.subject import Compared, Subject
 
 @dataclass(frozen=True)
 class ImageToVerify:
-    """An image in an engine, and what else its stages need to know."""
+    """An image, and what else its stages need to know."""
 
     image: Image
     # What names exactly this image to another program.
@@ -80,7 +81,7 @@ def select_stages(variant: Variant, names: Collection[str]) -> tuple[BaseStage, 
 
 def verify(
     variant: Variant,
-    engine: Engine,
+    sources: ImageSources,
     candidate: ImageToVerify,
     names: Collection[str] = (),
     force: bool = False,
@@ -93,7 +94,7 @@ def verify(
     """
     stages, image = select_stages(variant, names), candidate.image
     recorder = Recorder(variant, image, candidate.inputs or inputs_of(variant), candidate.follows)
-    plans = list(plan_stages(variant, engine, image, stages, candidate.releases))
+    plans = list(plan_stages(variant, sources, image, stages, candidate.releases))
     passes = () if force else filter(None, map(recorder.earlier_pass, plans))
     runs = {earlier.stage: StageRun(earlier, cached=True) for earlier in passes if reusable(earlier)}
     if pending := [plan for plan in plans if plan.stage.name not in runs]:
@@ -109,4 +110,4 @@ def verify(
 
 def try_stage(variant: Variant, engine: Engine, image: Image, stage: BaseStage) -> Finding:
     """Returns what one stage finds on any image of the engine, with no GPU and no controls. Nothing is recorded."""
-    return check_of(stage, variant).run(Subject(executor_for(variant, engine, None), image, image.id))
+    return check_of(stage, variant).run(Subject(DockerExecutor(variant, engine, None), image, image.id))

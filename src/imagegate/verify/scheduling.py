@@ -2,12 +2,13 @@
 
 import os
 import threading
-import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec.structs import replace
 
 from imagegate import console
 from imagegate.engine.client import Image
@@ -20,10 +21,10 @@ from imagegate.verify.comparison import compare
 from imagegate.verify.contents.masking import masked
 from imagegate.verify.evidence import Finding
 from imagegate.verify.executors.lookup import interrupt_executors
+from imagegate.verify.executors.protocol import NotRun
 from imagegate.verify.findings import with_read_only_advice
 from imagegate.verify.planning import PlannedStage
 from imagegate.verify.subject import Compared, Subject
-from imagegate.verify.turns import turn
 
 _MOST_AT_ONCE = 8
 
@@ -43,8 +44,6 @@ class Scheduler:
     # Whether a control runs even if its earlier finding stands.
     force: bool
     _stopping: threading.Event = field(default_factory=threading.Event)
-    # Benchmarks share no card with each other.
-    _gpu_turn: threading.Lock = field(default_factory=threading.Lock)
 
     def run(
         self, plans: Sequence[PlannedStage], report: Callable[[PlannedStage, Finding, float], None]
@@ -57,7 +56,12 @@ class Scheduler:
         images = self.controls(needed) if needed else {}
         own: dict[str, Future[_Timed]] = {}
         controls: dict[str, dict[str, Future[Finding]]] = {}
-        submitted: list[Future[Any]] = []
+        # What runs on engines shares one pool, and what runs on clusters another.
+        cores = min(_MOST_AT_ONCE, max(2, os.cpu_count() or 2))
+        pools = {
+            size: ThreadPoolExecutor(size or cores) for size in {plan.executor.at_once for plan in plans}
+        }
+        submitted: dict[ThreadPoolExecutor, list[Future[Any]]] = {pool: [] for pool in pools.values()}
 
         def finish(plan: PlannedStage) -> None:
             finding, seconds = own[plan.stage.name].result()
@@ -68,21 +72,25 @@ class Scheduler:
             report(plan, finding, seconds)
             del own[plan.stage.name]
 
-        with ThreadPoolExecutor(min(_MOST_AT_ONCE, max(2, os.cpu_count() or 2))) as pool:
+        with ExitStack() as running:
+            for pool in pools.values():
+                running.enter_context(pool)
             try:
                 for plan in sorted(plans, key=self._place_in_line):
                     name, is_on_base = plan.stage.name, plan.stage.runs_beside == UNPATCHED
                     compared = Compared("the base", lambda: images[UNPATCHED]) if is_on_base else plan.release
-                    before = submitted[:] if plan.stage.runs_alone else []
+                    pool = pools[plan.executor.at_once]
+                    before = submitted[pool][:] if plan.stage.runs_alone else []
                     own[name] = pool.submit(self._check, plan, self.image, "", compared, before)
                     controls[name] = {k: pool.submit(self._control, plan, images[k], k) for k in keys[name]}
-                    submitted += [own[name], *controls[name].values()]
+                    submitted[pool] += [own[name], *controls[name].values()]
                 for plan in plans:
                     finish(plan)
             except BaseException:
                 known = [plan for plan in plans if _said_no(own.get(plan.stage.name))]
                 self._stopping.set()
-                pool.shutdown(wait=False, cancel_futures=True)
+                for pool in pools.values():
+                    pool.shutdown(wait=False, cancel_futures=True)
                 interrupt_executors()
                 for plan in known:
                     finish(plan)
@@ -104,13 +112,18 @@ class Scheduler:
             return Finding(result="not-run", summary=plan.device.description, conclusive=False), 0.0
         wait(after)
         stage, check = plan.stage, check_of(plan.stage, self.variant)
-        subject = Subject(plan.executor, image, image.id if control else self.name, compared)
         title = f"Stage {stage.name} of {self.variant.name}" + (f" (control: {control})" if control else "")
-        with self._gpu_turn if stage.needs else nullcontext(), turn(stage, self._stopping):
-            started = time.monotonic()
-            with console.step(title):
-                finding = check.run(subject)
-            return masked(with_read_only_advice(stage, finding), self.variant), time.monotonic() - started
+        with plan.executor.turn(stage, self._stopping) as turn:
+            started = turn.executor.clock()
+            try:
+                with console.step(title):
+                    finding = check.run(
+                        Subject(turn.executor, image, image.id if control else self.name, compared)
+                    )
+            except NotRun as trouble:
+                finding = Finding(result="not-run", summary=trouble.in_lines, conclusive=False)
+            finding = replace(with_read_only_advice(stage, finding), pods=tuple(turn.pods))
+            return masked(finding, self.variant), turn.executor.clock() - started
 
     def _control(self, plan: PlannedStage, image: Image, key: str) -> Finding:
         identity = (image.id, fingerprint(plan.definition, plan.reuse_key), plan.device.description)

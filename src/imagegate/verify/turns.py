@@ -3,7 +3,7 @@
 import fcntl
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from imagegate import console
 from imagegate.config.stages import BaseStage
@@ -11,6 +11,8 @@ from imagegate.errors import Unavailable
 from imagegate.host import storage
 
 _POLL_SECONDS = 0.1
+# Benchmarks share no card with each other.
+_gpu_turn = threading.Lock()
 
 
 @contextmanager
@@ -19,7 +21,7 @@ def turn(stage: BaseStage, stopping: threading.Event) -> Iterator[None]:
     path = storage.state_dir() / "stages.lock"
     path.parent.mkdir(parents=True, exist_ok=True)
     kind = fcntl.LOCK_EX if stage.runs_alone else fcntl.LOCK_SH
-    with path.open("a") as file:
+    with _gpu_turn if stage.needs else nullcontext(), path.open("a") as file:
         if not _took(file.fileno(), kind):
             others = "the other stages" if stage.runs_alone else "a stage that measures speed"
             with console.step(f"Stage {stage.name} waits for {others}"):

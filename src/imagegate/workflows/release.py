@@ -13,14 +13,16 @@ from imagegate.channels.promotion import Overrides, PromotionRequest, assess, pr
 from imagegate.channels.push import checked_version_tag, push_image
 from imagegate.channels.session import RegistrySession
 from imagegate.engine.connect import connect
-from imagegate.errors import BadInput, ImagegateError, Refused
+from imagegate.errors import BadInput, ImagegateError, Refused, Unavailable
 from imagegate.gate.reasons import failure_reason
 from imagegate.image.build.image import BuiltImage, build_image
 from imagegate.image.variant import Variant
-from imagegate.verify.runner import ImageToVerify
+from imagegate.verify.executors.lookup import is_on_cluster
+from imagegate.verify.runner import ImageToVerify, StageRun
 from imagegate.workflows import side_by_side
 from imagegate.workflows.results import Result, terminal_only
-from imagegate.workflows.verify import Verified, run_stages
+from imagegate.workflows.stage_images import StageImages
+from imagegate.workflows.verify import Verified, not_run_error, run_stages
 
 
 class Planned(Result):
@@ -124,14 +126,32 @@ def _verified(session: RegistrySession, built: BuiltImage, channels: Sequence[st
     variant, before = built.variant, local.read_local(session, built)
     policies = [session.config.channel(name) for name in channels]
     image = ImageToVerify.of(built)
-    runs = run_stages(variant, built.engine, image, (), force, before, policies) if variant.stages else []
+    runs = (
+        run_stages(variant, StageImages.of(built, variant.stages), image, (), force, before, policies)
+        if variant.stages
+        else []
+    )
     result, after = Released.of(variant.name, runs), local.known_here(built, before.pushed)
     failures = [failure_reason(status, variant.flags) for status in after.stages if status.state == "failed"]
     if failures and after.pushed:
         # So that a failure reaches an image which passed before, and was pushed then.
         attaching.attach(session, after.pushed.manifest, after.attachments, session.signer(None))
     problem = f"{len(failures)} of {len(runs)} stages failed"
-    return replace(result, error=Refused(problem, failures)) if failures else result
+    return replace(
+        result, error=Refused(problem, failures) if failures else _left_unrun(variant, runs, after)
+    )
+
+
+def _left_unrun(variant: Variant, runs: Sequence[StageRun], known: local.LocalImage) -> Unavailable | None:
+    """A machine with no GPU pushes for another to finish the work. A cluster is that other, so its trouble stops."""
+    settled = {status.stage for status in known.stages if status.state in ("passed", "waived")}
+    on_cluster = {stage.name for stage in variant.stages if is_on_cluster(variant, stage)} - settled
+    unrun = [
+        run.evidence for run in runs if run.evidence.result == "not-run" and run.evidence.stage in on_cluster
+    ]
+    push = f"invoke push {variant.flags} --tag=TAG"
+    remedy = f"Mend the cause, and run the command again. To tag the image without them: {push}"
+    return not_run_error(unrun, len(runs), remedy)
 
 
 def _pushed(session: RegistrySession, built: BuiltImage, tag: str, result: Released) -> Released:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, UnsetType, structs
 
 from imagegate import console
 from imagegate.attest.records import now
@@ -13,7 +13,8 @@ from imagegate.channels.images.lookup import attach_evidence, find_registry_imag
 from imagegate.channels.push import is_image
 from imagegate.channels.session import NothingPushed, RegistrySession
 from imagegate.config.channels import Channel
-from imagegate.engine.client import Engine, Image
+from imagegate.config.cluster import cluster_address
+from imagegate.engine.client import Image
 from imagegate.engine.connect import connect
 from imagegate.errors import BadInput, ImagegateError, Reason, Refused, Unavailable, suggest
 from imagegate.gate import judge
@@ -26,12 +27,12 @@ from imagegate.image.labels import BuildLabels
 from imagegate.image.proofs import UNPATCHED, compared_channel
 from imagegate.image.variant import Variant
 from imagegate.reference import Reference
-from imagegate.registry.credentials import engine_auth
 from imagegate.verify import runner
 from imagegate.verify.definition import definitions
-from imagegate.verify.evidence import Against, Evidence, Measurement
+from imagegate.verify.evidence import Against, Evidence, Measurement, PodRecord
 from imagegate.verify.subject import Compared
 from imagegate.workflows.results import Result, terminal_only
+from imagegate.workflows.stage_images import StageImages
 
 V = TypeVar("V", bound="Verified")
 
@@ -47,6 +48,7 @@ class StageSummary:
     measurements: tuple[Measurement, ...]
     device: str
     seconds: float
+    pods: tuple[PodRecord, ...] | UnsetType
 
 
 class Verified(Result):
@@ -64,30 +66,36 @@ class Verified(Result):
         """Returns the result that lists these runs."""
         pairs = [(run.evidence, run.cached) for run in runs]
         stages = [
-            StageSummary(e.stage, e.result, cached, e.summary, e.measurements, e.device, e.seconds)
+            StageSummary(e.stage, e.result, cached, e.summary, e.measurements, e.device, e.seconds, e.pods)
             for e, cached in pairs
         ]
         return cls(variant, image, stages, runs=pairs)
 
 
 def verify(
-    name: str, stages: Collection[str], image: str, enabled: Collection[str], force: bool, dry: bool
+    name: str,
+    stages: Collection[str],
+    image: str,
+    enabled: Collection[str],
+    force: bool,
+    runs_on: str,
+    dry: bool,
 ) -> Verified:
     """Runs the named stages, or all. The result has an error if one failed or could not run."""
-    variant = Variant.find(name, enabled)
+    variant = _moved(Variant.find(name, enabled), runs_on)
     definitions(variant)
     # An image that was built elsewhere may switch on the overlay that a stage goes with.
     chosen = runner.select_stages(variant, stages) if dry or not image else ()
     if dry:
         return Verified(variant.name, would_run=[stage.name for stage in chosen])
-    engine = connect(variant.config.runs_on)
     if image:
         flags = f"--variant={variant.name} --image={image}"
-        exact_name, runs = _verify_existing(variant, engine, image, stages, force)
+        exact_name, runs = _verify_existing(variant, image, stages, force)
     else:
-        built, flags = build_image(variant, engine), variant.flags
+        built, flags = build_image(variant, connect(variant.config.runs_on)), variant.flags
         exact_name, known = str(built.reference), local_image.known_here(built)
-        runs = run_stages(variant, engine, runner.ImageToVerify.of(built), stages, force, known, ())
+        images = StageImages.of(built, chosen)
+        runs = run_stages(variant, images, runner.ImageToVerify.of(built), stages, force, known, ())
         passed = {run.evidence.stage for run in runs if run.evidence.result == "passed"}
         for status in (status for status in known.stages if status.is_standing and status.stage in passed):
             console.warn(f"no pass undoes an earlier failure of this image.\n{failure_reason(status, flags)}")
@@ -96,9 +104,22 @@ def verify(
     )
 
 
+def _moved(variant: Variant, runs_on: str) -> Variant:
+    """Returns the variant with every stage at `runs_on`, if that is given. Its build stays where it is."""
+    if not runs_on:
+        return variant
+    try:
+        cluster_address(runs_on)
+    except ValueError as error:
+        problem, _, remedy = str(error).partition("\n")
+        raise BadInput(f"--runs-on: {problem}", remedy=remedy) from error
+    stages = tuple(structs.replace(stage, runs_on=runs_on) for stage in variant.config.stages)
+    return replace(variant, config=structs.replace(variant.config, stages=stages))
+
+
 def run_stages(
     variant: Variant,
-    engine: Engine,
+    images: StageImages,
     image: runner.ImageToVerify,
     names: Collection[str],
     force: bool,
@@ -108,11 +129,13 @@ def run_stages(
     """Runs the stages, and reuses no earlier pass that one of these channels would no longer count."""
     rules = [*known.rules, *(judge.in_channel(rule, channel) for channel in channels for rule in known.rules)]
     compared = {compared_channel(stage) for stage in runner.select_stages(variant, names)}
-    releases = {name: _release_in(name, variant, engine, image.image) for name in compared if name}
-    image = replace(image, follows=ids_by_stage(known.records), releases=releases)
+    releases = {name: _release_in(name, variant, images, image.image) for name in compared if name}
+    image = replace(
+        image, name=images.name(image.image), follows=ids_by_stage(known.records), releases=releases
+    )
     return runner.verify(
         variant,
-        engine,
+        images,
         image,
         names,
         force,
@@ -120,7 +143,7 @@ def run_stages(
     )
 
 
-def _release_in(channel: str, variant: Variant, engine: Engine, image: Image) -> Compared:
+def _release_in(channel: str, variant: Variant, images: StageImages, image: Image) -> Compared:
     """Its image is pulled only if a stage comes to run it."""
     session = RegistrySession(variant.repository, variant.name)
     if channel not in session.config.channels:
@@ -136,7 +159,8 @@ def _release_in(channel: str, variant: Variant, engine: Engine, image: Image) ->
     if manifest is None or is_image(manifest, image):
         return Compared(channel, None, against)
     reference = session.store(channel).repository.with_digest(manifest.digest)
-    return Compared(channel, lambda: _fetch(engine, reference), against)
+    comparing = [stage for stage in images.stages if compared_channel(stage) == channel]
+    return Compared(channel, lambda: images.fetch(reference, comparing), against)
 
 
 def _remedy(evidence: Evidence, flags: str) -> str:
@@ -156,39 +180,48 @@ def _error(results: Sequence[Evidence], flags: str) -> ImagegateError | None:
     ]
     if reasons:
         return Refused(f"{len(reasons)} of {len(results)} stages failed", reasons)
-    by_cause: dict[str, list[str]] = {}
-    for evidence in (evidence for evidence in results if evidence.result == "not-run"):
-        by_cause.setdefault(evidence.summary, []).append(evidence.stage)
-    if not by_cause:
-        return None
-    return Unavailable(
-        f"{sum(map(len, by_cause.values()))} of {len(results)} stages were not run",
-        details=[f"{', '.join(names)}: {cause}" for cause, names in by_cause.items()],
-        remedy="Push the image, and run `invoke verify --image=REF` on a machine that has what they need.",
+    remedy = "Mend the cause, or push the image and run `invoke verify --image=REF` where they have what they need."
+    return not_run_error(
+        [evidence for evidence in results if evidence.result == "not-run"], len(results), remedy
     )
 
 
+def not_run_error(unrun: Sequence[Evidence], total: int, remedy: str) -> Unavailable | None:
+    """Returns the error that lists these stages by their causes, or None if there are none."""
+    by_cause: dict[str, list[str]] = {}
+    for evidence in unrun:
+        by_cause.setdefault(evidence.summary, []).append(evidence.stage)
+    details = [f"{', '.join(names)}: {cause}" for cause, names in by_cause.items()]
+    problem = f"{len(unrun)} of {total} stages were not run"
+    return Unavailable(problem, details=details, remedy=remedy) if unrun else None
+
+
 def _verify_existing(
-    variant: Variant, engine: Engine, text: str, stages: Collection[str], force: bool
+    variant: Variant, text: str, stages: Collection[str], force: bool
 ) -> tuple[str, list[runner.StageRun]]:
     """Returns the image's exact name, and the results. An image in the variant's registry gets them attached."""
-    local = engine.inspect(text)
+    # Which stages exist depends on the overlays that the image has on, so each that may is counted here.
+    images = StageImages(variant, [s for s in variant.config.stages if not stages or s.name in stages])
+    local = images.engine().inspect(text) if images.needs_engine else None
     # An image that never was in a registry is no reason to ask a stranger's.
     published = find_registry_image(
         variant.repository, variant.name, text, anywhere=not local or _is_pulled(local, text)
     )
     if published:
-        image, name = _fetch(engine, published.reference), str(published.reference)
+        image, name = images.fetch(published.reference), str(published.reference)
     elif local:
         image, name = local, local.id
     else:
         raise BadInput(
-            f"{text} is neither an image in the engine nor one in a registry",
+            f"{text} is neither an image in the engine nor one in a registry"
+            if images.needs_engine
+            else f"{text} is in no registry, and a cluster must pull it from one",
             remedy=f"Check the name. `invoke status --variant={variant.name}` lists what was pushed.",
         )
     labels = BuildLabels.read(image.labels)
     switched = [overlay for overlay in labels.enabled if overlay in variant.config.overlays]
-    variant = Variant.load(variant.repository, variant.name, [*variant.enabled, *switched])
+    loaded = Variant.load(variant.repository, variant.name, [*variant.enabled, *switched])
+    variant = replace(loaded, config=variant.config)
     announce(variant)
     known = local_image.known_of(variant, image, published.pushed if published else None)
     build = known.records.build
@@ -201,12 +234,13 @@ def _verify_existing(
 
     def controls(keys: Collection[str]) -> Mapping[str, Image]:
         pushed = published.controls if published else {}
-        fetched = {key: _fetch(engine, pushed[key]) for key in keys if key in pushed}
-        return {**fetched, **build_controls(variant, engine, [key for key in keys if key not in pushed])}
+        fetched = {key: images.fetch(pushed[key]) for key in keys if key in pushed}
+        unpushed = [key for key in keys if key not in pushed]
+        return {**fetched, **(build_controls(variant, images.engine(), unpushed) if unpushed else {})}
 
     subject = runner.ImageToVerify(image, name, controls, lambda: build.base if build else None, inputs)
     runs = run_stages(
-        variant, engine, subject, stages, force, known, variant.repository.config().channels.values()
+        variant, images, subject, stages, force, known, variant.repository.config().channels.values()
     )
     if published:
         # With the failures of earlier runs here, which a pass now does not undo.
@@ -222,7 +256,3 @@ def _is_pulled(image: Image, text: str) -> bool:
     return named.host != "localhost" and any(
         Reference.parse(known).repository == named.repository for known in image.repo_digests
     )
-
-
-def _fetch(engine: Engine, reference: Reference) -> Image:
-    return engine.inspect(str(reference)) or engine.pull(reference, engine_auth(reference.host))

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from threading import Event
 
 from imagegate import console
 from imagegate.engine.connect import connect
@@ -18,6 +19,7 @@ from imagegate.verify.executors.lookup import executor_for
 from imagegate.verify.executors.protocol import Server
 from imagegate.verify.subject import Subject
 from imagegate.workflows.results import Result
+from imagegate.workflows.stage_images import StageImages
 
 
 @dataclass(frozen=True)
@@ -70,9 +72,10 @@ def warm_up(name: str, enabled: Collection[str], wanted: Collection[str], dry: b
         return result
     engine = connect(variant.config.runs_on)
     # With no caches, so that an archive holds all that its own device needs, and nothing of another's.
-    image = build_image(replace(variant, cold=True), engine).image
+    built = build_image(replace(variant, cold=True), engine)
+    image, images = built.image, StageImages.of(built, stages)
     for stage in stages:
-        executor = executor_for(variant, engine, stage.runs_on)
+        executor = executor_for(variant, images, stage.runs_on)
         if not (device := executor.allocate(stage, image)).available:
             raise Unavailable(
                 f"the stage {stage.name} cannot run here",
@@ -80,8 +83,11 @@ def warm_up(name: str, enabled: Collection[str], wanted: Collection[str], dry: b
                 remedy="Run this on a host with that GPU, or give the stage `runs_on`.",
             )
         harvest = _Harvest(stage, variant, caches.archive_path(variant, device.description, stage.name))
-        with console.step(f"Warming up {variant.name} with the stage {stage.name}"):
-            finding = masked(harvest.run(Subject(executor, image, image.id)), variant)
+        with (
+            console.step(f"Warming up {variant.name} with the stage {stage.name}"),
+            executor.turn(stage, Event()) as turn,
+        ):
+            finding = masked(harvest.run(Subject(turn.executor, image, image.id)), variant)
         if finding.result != "passed":
             console.note("\n".join(finding.log.splitlines()[-20:]))
             raise Refused(

@@ -19,6 +19,7 @@ from imagegate.workflows import verify as verifying
     stage="Run only this stage. May be repeated.",
     image="Verify this image, and build none. A registry's image gets the signed results attached.",
     force="Run stages that have passed already on this image, check and device.",
+    runs_on="Run the stages there this time: `kubernetes://CONTEXT/NAMESPACE`, a Docker context, or a host URL.",
 )
 def verify(
     variant: str = "",
@@ -26,10 +27,11 @@ def verify(
     image: str = "",
     enable: Sequence[str] = (),
     force: bool = False,
+    runs_on: str = "",
     dry: bool = False,
 ) -> verifying.Verified:
     """Run the variant's stages in containers, building the image first if need be."""
-    result = verifying.verify(variant, listed(stage), image, listed(enable), force, dry)
+    result = verifying.verify(variant, listed(stage), image, listed(enable), force, runs_on, dry)
     if result.would_run:
         console.say(
             f"Would run {', '.join(result.would_run)} on {image or f'the image of {result.variant}'}."

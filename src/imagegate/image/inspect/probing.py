@@ -61,9 +61,22 @@ def run_probe(
     give_up: Callable[[], bool] | None = None,
 ) -> ProbeRun:
     """Returns the outcome of `run(request)` of `module`, in a container made as `job` says, but for its argv."""
-    inputs = {**probe_files(module), "request.json": msgspec.json.encode(request), **job.inputs}
-    job = replace(job, argv=[python, "-u", f"{WORK}/launch.py", module], inputs=inputs)
-    finished = containers.run(engine, job, give_up)
+    job = replace(job, argv=probe_command(python, module), inputs=probe_inputs(module, request, job.inputs))
+    return probe_outcome(containers.run(engine, job, give_up))
+
+
+def probe_command(python: str, module: str) -> list[str]:
+    """Returns the command that runs a probe, in a container that has its inputs."""
+    return [python, "-u", f"{WORK}/launch.py", module]
+
+
+def probe_inputs(module: str, request: object, more: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Returns all the files that a probe needs, by their paths below `WORK`."""
+    return {**probe_files(module), "request.json": msgspec.json.encode(request), **more}
+
+
+def probe_outcome(finished: Finished) -> ProbeRun:
+    """Returns the run of a probe whose container ended so."""
     try:
         # Python's reader, which takes the NaN that Python's writer writes.
         answer = json.loads(finished.outputs["answer.json"])

@@ -1,5 +1,7 @@
 """Running stages on a Docker or Podman engine."""
 
+import threading
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -21,8 +23,9 @@ from imagegate.image.inspect.probing import ProbeRun, run_probe
 from imagegate.image.inspect.survey import Surveyor
 from imagegate.image.variant import Variant
 from imagegate.kernels.build import KernelTarget
+from imagegate.verify import turns
 from imagegate.verify.devices import Offer, find_gpus
-from imagegate.verify.executors.protocol import Allocation, Executor, Probe
+from imagegate.verify.executors.protocol import Allocation, Executor, Probe, Turn
 from imagegate.verify.mounts import mounts_of
 
 
@@ -31,6 +34,8 @@ class DockerExecutor(Executor):
 
     `Executor` says what each method returns.
     """
+
+    at_once = None
 
     def __init__(self, variant: Variant, home: Engine, runs_on: str | None) -> None:
         self._variant, self._home, self._runs_on = variant, home, runs_on
@@ -51,6 +56,17 @@ class DockerExecutor(Executor):
                 offer = find_gpus(engine, image, self._python, self._variant.config.device, stage.gpus)
             self._offers[stage.gpus] = offer
         return Allocation(offer.gpus is not None, offer.description)
+
+    @contextmanager
+    def turn(self, stage: BaseStage, stopping: threading.Event) -> Iterator[Turn]:
+        with turns.turn(stage, stopping):
+            yield Turn(self)
+
+    def clock(self) -> float:
+        return time.monotonic()
+
+    def shares_devices(self) -> bool:
+        return True
 
     def shares_files(self) -> bool:
         return containers.shares_files(self._engine)

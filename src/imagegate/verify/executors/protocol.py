@@ -4,6 +4,7 @@ A container always gets the stage's settings: environment, user, mounts, memory,
 its image, so one stage can use two. Trouble of the place itself raises `Unavailable`, and is never a verdict.
 """
 
+import threading
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -12,13 +13,40 @@ from tarfile import TarFile
 from typing import Protocol
 
 from imagegate.config.stages import BaseStage
-from imagegate.engine.client import Image
+from imagegate.engine.client import Engine, Image
 from imagegate.engine.containers import Finished
 from imagegate.engine.files import FileStat
 from imagegate.engine.layers import LayerSizes
+from imagegate.errors import Unavailable
 from imagegate.image.inspect.baseline import Baseline
 from imagegate.image.inspect.probing import ProbeRun
 from imagegate.kernels.build import KernelTarget
+from imagegate.reference import Reference
+from imagegate.verify.evidence import PodRecord
+
+
+class NotRun(Unavailable):
+    """Trouble that costs one stage its run, and leaves the others alone. That stage is `not-run`."""
+
+
+@dataclass(frozen=True)
+class PushedAs:
+    """An image in a registry."""
+
+    # By the digest of its own manifest.
+    reference: Reference
+    # Each digest by which a runtime may know it: of that manifest, of its config, or of the index that lists it.
+    digests: frozenset[str]
+
+
+class ImageSources(Protocol):
+    """Where executors find the images that they are asked to run."""
+
+    def engine(self) -> Engine:
+        """Returns the engine that holds them."""
+
+    def pushed(self, image: Image) -> PushedAs:
+        """Returns where a cluster can pull the image from."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +68,18 @@ class Allocation:
     available: bool
     # The device, as evidence names it, or else why there is none.
     description: str
+    # A hash of what else chooses the machine, such as a pod template. A pass is reused only while it stays.
+    placement: str = ""
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One run of one stage."""
+
+    # What the check uses meanwhile.
+    executor: "Executor"
+    # The pods that it has had so far.
+    pods: Sequence[PodRecord] = ()
 
 
 class Files(Protocol):
@@ -86,8 +126,21 @@ class Server(Protocol):
 class Executor(Protocol):
     """One place that runs the stages of one variant. Several threads use it at once."""
 
+    @property
+    def at_once(self) -> int | None:
+        """Returns how many stages may run here at once, or None if this machine's cores decide."""
+
     def allocate(self, stage: BaseStage, image: Image) -> Allocation:
-        """Returns the device that the stage gets here, which for a GPU must really show in a container."""
+        """Returns the device that the stage gets here. A GPU must really show in a container, now or at its start."""
+
+    def turn(self, stage: BaseStage, stopping: threading.Event) -> AbstractContextManager[Turn]:
+        """Waits until the stage may run, and holds its turn. What waits raises `Unavailable` once `stopping` is set."""
+
+    def clock(self) -> float:
+        """Returns a time in seconds, which stands still while this turn's containers wait to be started."""
+
+    def shares_devices(self) -> bool:
+        """Returns whether two containers of a stage get the same memory and GPUs, as on one machine."""
 
     def shares_files(self) -> bool:
         """Returns whether a mount's path means the same files here as it does to this process."""

@@ -13,6 +13,7 @@ from imagegate import console
 from imagegate.attest import keys
 from imagegate.attest.tag_index import RECENT, index_tag
 from imagegate.channels.session import RegistrySession
+from imagegate.config.cluster import cluster_address
 from imagegate.config.repository import Repository
 from imagegate.config.variant import RecipeBase, VariantConfig
 from imagegate.engine import builder
@@ -28,6 +29,11 @@ from imagegate.registry import embedded
 from imagegate.registry.probe import probe
 from imagegate.verify.definition import definitions
 from imagegate.verify.devices import NVIDIA
+from imagegate.verify.executors.kubernetes import access, api
+from imagegate.verify.executors.kubernetes.isolation import DENIED, isolation
+from imagegate.verify.executors.kubernetes.manifest import MANAGED_BY
+from imagegate.verify.executors.kubernetes.namespace import read_policies
+from imagegate.verify.executors.kubernetes.template import load_template
 from imagegate.workflows.results import Result
 
 # The cpu variant's layers, its wheels, and their copy in the embedded registry.
@@ -81,7 +87,11 @@ def _diagnose() -> list[Diagnosis]:
         if checks[-1].result != "problem":
             configs[name] = repository.variant(name)
     places = (place for c in configs.values() for place in (c.runs_on, *(s.runs_on for s in c.stages)))
-    checks += [_run(f"engine {place}", _remote_engine, place) for place in dict.fromkeys(places) if place]
+    for place in filter(None, dict.fromkeys(places)):
+        kind, check = ("cluster", _cluster) if cluster_address(place) else ("engine", _remote_engine)
+        checks.append(_run(f"{kind} {place}", check, place))
+    if configs and all(cluster_address(config.runs_on) for config in configs.values()):
+        checks[:2] = map(_only_for_first_builds, checks[:2])
     if any(isinstance(config.base, RecipeBase) or config.stand_in for config in configs.values()):
         checks.append(_run("recipes", _recipes))
     if any(config.kernels for config in configs.values()):
@@ -126,6 +136,37 @@ def _remote_engine(runs_on: str) -> Diagnosis:
         return Diagnosis("note", error.problem, error.remedy)
 
 
+def _only_for_first_builds(check: Diagnosis) -> Diagnosis:
+    if check.result != "problem":
+        return check
+    return replace(
+        check, result="note", detail=f"{check.detail}; stages run on a cluster, and some builds need none"
+    )
+
+
+def _cluster(runs_on: str) -> Diagnosis:
+    address = cluster_address(runs_on)
+    assert address
+    try:
+        cluster = api.connect(address)
+        missing = access.missing_permissions(cluster)
+    except ImagegateError as error:
+        # As for an engine: this machine need not be the one that verifies.
+        return Diagnosis("note", "; ".join([error.problem, *error.details[:1]])[:300], error.remedy)
+    manual = "as docs/how-to/verify-on-kubernetes.md has it"
+    if missing:
+        detail = f"in {cluster.address}, this account may not {', '.join(missing)}"
+        return Diagnosis("problem", detail, f"Bind it to the Role, {manual}.")
+    network = isolation(read_policies(cluster), MANAGED_BY)
+    detail = f"{cluster.address} grants all that stages need; their network is {network}"
+    is_closed = network.startswith(DENIED)
+    return (
+        Diagnosis("ok", detail)
+        if is_closed
+        else Diagnosis("note", detail, f"Apply the NetworkPolicy, {manual}.")
+    )
+
+
 def _builder(engine: Engine | None) -> Diagnosis:
     if engine and engine.is_podman:
         return Diagnosis("ok", process.require_program("podman", "podman"))
@@ -155,6 +196,7 @@ def _variant(repository: Repository, name: str) -> Diagnosis:
         variant = Variant.load(repository, name)
     except Drift as error:
         return Diagnosis("note", error.problem, error.remedy.removeprefix("Run: "))
+    load_template(variant)
     pinned = f"{variant.pins.base}{' (the stand-in)' if variant.pins.base.stand_in else ''}"
     return Diagnosis("ok", f"{len(definitions(variant))} stages, on {pinned}")
 

@@ -1,6 +1,5 @@
 """`check: serving`."""
 
-import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, suppress
 from functools import partial
@@ -49,7 +48,7 @@ class ServingCheck(Check[ServingStage]):
     def run(self, subject: Subject) -> Finding:
         """Returns a pass if the server keeps to the API, and answers as the compared one does, and as fast."""
         stage, compared = self.stage, subject.compared
-        deadline = time.monotonic() + stage.timeout
+        deadline = subject.executor.clock() + stage.timeout
         start = partial(running, stage, subject.executor, client=self.probe(), deadline=deadline)
         try:
             if compared and compared.image:
@@ -107,7 +106,7 @@ class ServingCheck(Check[ServingStage]):
         """Adds the rounds that each side lacks, until the verdict is clear."""
         (first, ours), (_, theirs) = sides
         for index in range(speed.MOST_ROUNDS if alternated else _ROUNDS_IN_TURN):
-            started = time.monotonic()
+            started = first.clock()
             # Each goes first in turn, so that a drift of the machine favours neither.
             for server, observed in reversed(sides) if index % 2 else sides:
                 if len(observed.rounds) == index:
@@ -115,12 +114,12 @@ class ServingCheck(Check[ServingStage]):
             if speed.is_decided(speed.slowdowns(ours.rounds, theirs.rounds, self.stage.max_slowdown)):
                 return
             # On a noisy machine, the rounds so far are a better verdict than a timeout.
-            now = time.monotonic()
+            now = first.clock()
             if index + 1 >= speed.LEAD_TO_FAIL and first.deadline - now < 2 * (now - started):
                 return
 
     def _free_memory(self, subject: Subject) -> list[int] | None:
-        if self.stage.side_by_side is not None:
+        if self.stage.side_by_side is not None or not subject.executor.shares_devices():
             return None
         probe = Probe(memory.__name__, {"gpu": bool(self.stage.needs)})
         free: list[int] | None = subject.executor.probe(self.stage, subject.image, probe).answer

@@ -1,7 +1,6 @@
 """A server that has started, and the client's tasks on it."""
 
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -39,18 +38,19 @@ class RunningServer:
     image: Image
     server: Server
     client: Probe
-    # By `time.monotonic`.
+    clock: Callable[[], float]
+    # By that clock.
     deadline: float
     start_up: float = 0.0
     served: Served = field(default_factory=Served)
 
     def await_health(self) -> None:
         """Waits until it is ready, and notes how long that took."""
-        started = time.monotonic()
+        started = self.clock()
         if last := self._ask("wait", seconds=self.deadline - started):
             summary = f"{self.stage.health} was not healthy after {self.stage.timeout:g} s: {last}"
             raise self._failed(Finding(result="failed", summary=summary, conclusive=False, proof=True))
-        self.start_up = time.monotonic() - started
+        self.start_up = self.clock() - started
 
     def examine(self) -> Transcript:
         """Returns its answers, and where it breaks the protocol."""
@@ -82,7 +82,7 @@ class RunningServer:
 
     def _ask(self, task: str, **more: object) -> Any:
         client = replace(self.client, request={**self.client.request, "task": task, **more})
-        asked = self.server.ask(client, max(self.deadline - time.monotonic(), 0) + _CLIENT_GRACE_SECONDS)
+        asked = self.server.ask(client, max(self.deadline - self.clock(), 0) + _CLIENT_GRACE_SECONDS)
         is_running, ending = self.server.is_running(), self.server.ending()
         # A worker that was killed for memory leaves the server up, and its answers wrong.
         if not is_running or ending.out_of_memory:
@@ -110,7 +110,12 @@ def running(
             summary = str(abnormal_end(stage, Finished(None, refusal)))
             raise ServerFailed(image, Finding(result="failed", summary=summary))
         started = RunningServer(
-            stage, image, server, replace(client, request={**client.request, **quirks}), deadline
+            stage,
+            image,
+            server,
+            replace(client, request={**client.request, **quirks}),
+            executor.clock,
+            deadline,
         )
         started.await_health()
         yield started
