@@ -29,6 +29,7 @@ TEST_PROGRAMS = {
 # The others need a GPU, or are parts of these.
 BENCHMARKS = (
     "pipeline",
+    "empty_runner",
     "scaling",
     "promotion",
     "requests_made",

@@ -7,7 +7,7 @@ import glob, os, re, shutil, subprocess, sysconfig
 
 standard = sysconfig.get_path("stdlib")
 unused = """test unittest asyncio distutils lib2to3 pydoc_data multiprocessing xml xmlrpc sqlite3 curses dbm venv
-    wsgiref turtle* pydoc* doctest* _pydecimal* cp[0-9]* mac_* iso8859_* config-* _codecs_* _test* _ssl* _hashlib*
+    wsgiref turtle* pydoc* doctest* _pydecimal* cp[0-35-9]* mac_* iso8859_* config-* _codecs_* _test* _ssl* _hashlib*
     _sqlite3* _curses* _dbm* _decimal* nis* readline* *.opt-?.pyc""".split()
 shutil.copytree(standard, "/slim" + standard, ignore=shutil.ignore_patterns(*unused))
 shutil.copytree("SITE", "/slimSITE")

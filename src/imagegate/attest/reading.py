@@ -1,6 +1,6 @@
 """Reading records and channels from stores, with few requests however long the history is."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -93,9 +93,13 @@ def promotions_of(
     return tuple(move.value for each in found for move in each.of(ChannelMove) if move.trusted)
 
 
-def build_note(tag: str, image: str, inputs: str = "") -> str:
-    """Returns the end of a build record's tag: marks of the version tag, the inputs' hash and the image ID."""
-    return ".".join(filter(None, [_tag_mark(tag), short(inputs), short(image)]))
+def build_note(tag: str, image: str, inputs: str = "", base: str = "") -> str:
+    """Returns the end of a build record's tag: marks of the version tag, the base, the inputs and the image."""
+    return ".".join(filter(None, [_tag_mark(tag), base and _base_mark(base), short(inputs), short(image)]))
+
+
+def _base_mark(digest: str) -> str:
+    return f"b-{short(digest)}"
 
 
 def _tag_mark(tag: str) -> str:
@@ -112,6 +116,13 @@ def builds_of_image(store: AttestationStore, image: str, keyring: Keyring) -> li
     """Returns the trusted pushes of the image whose ID starts so, oldest first."""
     entries = [entry for entry in store.tagged(["build"]) if entry.note.endswith(short(image))]
     return [build for build in _trusted_builds(store, entries, keyring) if build.image.startswith(image)]
+
+
+def builds_on(store: AttestationStore, base: str, keyring: Keyring) -> Iterator[Build]:
+    """Yields trusted pushes that are filed as on the base with this digest, the most recent first."""
+    entries = dict.fromkeys([*reversed(list(store.index(RECENT))), *store.tagged(["build"])])
+    for entry in (e for e in entries if e.kind == "build" and f".{_base_mark(base)}." in e.note):
+        yield from _trusted_builds(store, [entry], keyring)
 
 
 def digests_built_from(store: AttestationStore, inputs: str) -> list[str]:

@@ -70,7 +70,7 @@ class Build(BasePredicate, frozen=True, kw_only=True):
     """One push: which image got which version tag, and what it was made of."""
 
     tag: str
-    # The engine's ID.
+    # The image's ID.
     image: str
     commit: Commit | None = None
     # The pin file's content.
@@ -87,6 +87,8 @@ class Build(BasePredicate, frozen=True, kw_only=True):
     uncommitted: tuple[str, ...] = ()
     # The largest things that the variant added to its base.
     largest: tuple[Addition, ...] = ()
+    # The digests of the manifests that hold what was learnt of a base in a registry, one for each platform.
+    base_facts: tuple[str, ...] = ()
 
 
 class Ban(msgspec.Struct, frozen=True, kw_only=True):

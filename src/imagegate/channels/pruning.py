@@ -28,7 +28,7 @@ class OldBuild:
     digest: str
     tags: tuple[str, ...]
     manifest: Manifest | None
-    # The manifests that go with it, since nothing that stays shares them: its platforms' and its controls'.
+    # The manifests that go with it, since nothing that stays shares them: its platforms', its controls' and the like.
     parts: tuple[Manifest, ...]
     # The marks of the promotions that the plan knew.
     promotions: frozenset[str]
@@ -106,18 +106,19 @@ def _plan(store: AttestationStore, builds: Sequence[Build], kept: Collection[str
     staying = {*kept, *filter(None, in_parallel(client.resolve, others))}
     going = {build.digest for build in builds} - staying
 
-    def controls(digests: Collection[str]) -> list[str]:
-        return [control for build in builds if build.digest in digests for control in build.controls.values()]
+    def parts(digests: Collection[str]) -> list[str]:
+        chosen = (build for build in builds if build.digest in digests)
+        return [part for build in chosen for part in (*build.controls.values(), *build.base_facts)]
 
-    shared = {manifest.digest: manifest for manifest in _with_children(store, [*staying, *controls(staying)])}
+    shared = {manifest.digest: manifest for manifest in _with_children(store, [*staying, *parts(staying)])}
     old = []
     for digest in dict.fromkeys(b.digest for b in sorted(builds, key=lambda build: build.at)):
         if digest in going and digest not in shared:
-            found = {each.digest: each for each in _with_children(store, [digest, *controls([digest])])}
+            found = {each.digest: each for each in _with_children(store, [digest, *parts([digest])])}
             tags = tuple(dict.fromkeys(build.tag for build in builds if build.digest == digest))
             manifest = found.pop(digest, None)
-            parts = tuple(part for part in found.values() if part.digest not in shared)
-            old.append(OldBuild(digest, tags, manifest, parts, frozenset(known[short(digest)])))
+            own = tuple(part for part in found.values() if part.digest not in shared)
+            old.append(OldBuild(digest, tags, manifest, own, frozenset(known[short(digest)])))
     leaving = (manifest for build in old for manifest in (build.manifest, *build.parts) if manifest)
     needed = {blob.digest for manifest in shared.values() for blob in manifest.blobs}
     sizes = {

@@ -1,6 +1,5 @@
 """Pushing: the image, then what is signed about it, and its version tag last."""
 
-import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,21 +13,19 @@ from imagegate.attest.provenance import provenance
 from imagegate.attest.records import Build, short
 from imagegate.attest.store import AttestationStore, UnsignedRecord
 from imagegate.channels import uncommitted
-from imagegate.channels.images import attaching, local
+from imagegate.channels.images import attaching, base_facts, local, uploads
 from imagegate.channels.session import RegistrySession
-from imagegate.engine.client import Engine, Image
-from imagegate.errors import BadInput, Reason, Refused, Unavailable
+from imagegate.engine.client import Image
+from imagegate.errors import BadInput, Reason, Refused
 from imagegate.hashing import fingerprint
 from imagegate.host import storage
-from imagegate.image.build.controls import controls_for
+from imagegate.image.build.controls import control_images
 from imagegate.image.build.image import BuiltImage
 from imagegate.image.inputs import ignored_inputs
 from imagegate.image.labels import BuildLabels
-from imagegate.image.proofs import controls_of
+from imagegate.image.proofs import controls_of, needed_controls
 from imagegate.reference import Reference, checked_tag
-from imagegate.registry.credentials import engine_auth
 from imagegate.registry.manifests import Manifest
-from imagegate.registry.transport import REMEDIES
 from imagegate.verify import runner
 from imagegate.verify.contents.additions import largest_additions
 from imagegate.verify.contents.leaks import refuse_leaks
@@ -65,7 +62,7 @@ def checked_version_tag(session: RegistrySession, tag: str) -> str:
 def push_image(session: RegistrySession, built: BuiltImage, tag: str | None) -> Pushed:
     """Pushes the image with its results, provenance and build record. With no `tag`, its ID makes one."""
     signer = session.signer(None)
-    store, engine, image = session.home, built.engine, built.image
+    store, image = session.home, built.image
     tag = checked_version_tag(session, tag or f"build-{short(image.id)}")
     refuse_leaks(built)
     holder = store.client.manifest(tag)
@@ -76,7 +73,7 @@ def push_image(session: RegistrySession, built: BuiltImage, tag: str | None) -> 
     manifest = (
         holder if holder and holder.digest in (b.digest for b in earlier) else _pushed_before(store, earlier)
     )
-    manifest = manifest or _upload(store, engine, image)
+    manifest = manifest or uploads.upload(store, built.stack)
     if holder and holder.digest != manifest.digest:
         raise _taken(session, tag, holder.digest)
 
@@ -85,7 +82,7 @@ def push_image(session: RegistrySession, built: BuiltImage, tag: str | None) -> 
     has_bad_news = any(isinstance(d.predicate, Evidence) and d.predicate.result == "failed" for d in drafts)
     build = None
     if not any(_is_current(known, built, tag, manifest) for known in earlier):
-        build, pins = _describe(session, engine, built, tag, manifest), built.variant.pins
+        build, pins = _describe(session, built, tag, manifest), built.variant.pins
         drafts += [
             UnsignedRecord("provenance", provenance(build, pins)),
             UnsignedRecord("bom", bill_of_materials(build, pins)),
@@ -93,7 +90,7 @@ def push_image(session: RegistrySession, built: BuiltImage, tag: str | None) -> 
     store.write(manifest, drafts, signer)
     if build:
         # After the others, so that it vouches for their being there.
-        note = reading.build_note(tag, image.id, build.inputs)
+        note = reading.build_note(tag, image.id, build.inputs, built.variant.pins.base.digest or "")
         store.write(manifest, [UnsignedRecord("build", build, note)], signer)
     if has_bad_news:
         attaching.publish(session, manifest, [], signer)
@@ -106,8 +103,16 @@ def push_image(session: RegistrySession, built: BuiltImage, tag: str | None) -> 
 def upload_image(session: RegistrySession, built: BuiltImage) -> dict[str, Reference]:
     """Pushes the image and its controls with no version tag, and returns their references by their IDs."""
     refuse_leaks(built)
-    store, images = session.home, [built.image, *controls_for(built).values()]
-    return {i.id: store.repository.with_digest(_upload_control(store, built.engine, i)) for i in images}
+    store, controls = session.home, control_images(built.plan.surveyed, needed_controls(built.variant))
+    return {
+        image.summary.id: store.repository.with_digest(uploads.upload(store, image).digest)
+        for image in (built.stack, *controls.values())
+    }
+
+
+def _upload_controls(store: AttestationStore, built: BuiltImage) -> dict[str, str]:
+    controls = control_images(built.plan.surveyed, needed_controls(built.variant))
+    return {key: uploads.upload(store, image).digest for key, image in controls.items()}
 
 
 def is_image(manifest: Manifest, image: Image) -> bool:
@@ -122,51 +127,18 @@ def _pushed_before(store: AttestationStore, builds: Sequence[Build]) -> Manifest
     return store.client.manifest(builds[-1].digest) if builds else None
 
 
-def _upload(store: AttestationStore, engine: Engine, image: Image) -> Manifest:
-    """Under a new tag of no meaning: an engine cannot push without one, and a registry may let none move."""
-    tag = f"{_upload_prefix(image)}{secrets.token_hex(3)}"
-    try:
-        digest = engine.push(image, store.repository.with_tag(tag), engine_auth(store.repository.host))
-    except Unavailable as error:
-        said = " ".join(error.details).lower()
-        if "415" in said or "unsupported media type" in said or "manifest invalid" in said:
-            error.remedy = REMEDIES[415]
-        raise
-    store.client.pushed()
-    store.refresh()
-    manifest = store.client.manifest(digest)
-    if manifest is None or not is_image(manifest, image):
-        raise Unavailable(
-            f"the engine reported a push of {image.short_id} to {store.repository}, and that image is not there",
-            details=[f"reported: {digest}", f"found:    {'another image' if manifest else 'nothing'}"],
-            remedy="Check that the engine and this machine reach the same registry by that name.",
-        )
-    return manifest
-
-
-def _upload_prefix(image: Image) -> str:
-    return f"{TAG_PREFIX}upload.{image.short_id}."
-
-
-def _upload_control(store: AttestationStore, engine: Engine, image: Image) -> str:
-    tag = next((tag for tag in store.tags if tag.startswith(_upload_prefix(image))), None)
-    manifest = store.client.manifest(tag) if tag else None
-    return (manifest if manifest and is_image(manifest, image) else _upload(store, engine, image)).digest
-
-
 def _is_current(build: Build, built: BuiltImage, tag: str, manifest: Manifest) -> bool:
     variant = built.variant
     controls = {key for stage in variant.stages for key in controls_of(variant, stage)}
     return (build.tag, build.digest) == (tag, manifest.digest) and controls <= set(build.controls)
 
 
-def _describe(
-    session: RegistrySession, engine: Engine, built: BuiltImage, tag: str, manifest: Manifest
-) -> Build:
+def _describe(session: RegistrySession, built: BuiltImage, tag: str, manifest: Manifest) -> Build:
     variant, root = built.variant, session.repository.root
-    controls = {
-        key: _upload_control(session.home, engine, image) for key, image in controls_for(built).items()
-    }
+    controls, base = (
+        _upload_controls(session.home, built),
+        runner.base_record(built),
+    )
     diffs = patches(built.originals, built.patched.files, variant.pins.overlays, variant.overlays_on)
     mask = mask_for(variant)
     dirty = uncommitted.uncommitted_files(variant)
@@ -177,7 +149,7 @@ def _describe(
         commit=uncommitted.current_commit(root, dirty),
         pins=msgspec.to_builtins(variant.pins),
         enabled=variant.enabled,
-        base=runner.ImageToVerify.of(built).base(),
+        base=base,
         # A diff's context can quote a credential of the base.
         patches=tuple(msgspec.structs.replace(patch, diff=mask(patch.diff)) for patch in diffs),
         controls=controls,
@@ -185,6 +157,7 @@ def _describe(
         ignored_inputs=ignored_inputs(variant),
         uncommitted=dirty,
         largest=largest_additions(built),
+        base_facts=base_facts.publish(session.home, built),
     )
 
 

@@ -4,7 +4,6 @@ import os
 import re
 import secrets
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -111,11 +110,6 @@ def find_client() -> BuildClient:
         "no `docker` command on PATH can build with BuildKit",
         remedy="Install the buildx plugin (on Debian: imagegate doctor --fix).",
     )
-
-
-def find_client_early() -> None:
-    """Starts `find_client` in the background, since it runs several programs. A build reports its failure."""
-    ThreadPoolExecutor(1).submit(find_client)
 
 
 def _has_buildx(program: str) -> bool:

@@ -141,10 +141,15 @@ class Engine:
             command=tuple(config.get("Cmd") or ()),
         )
 
-    def history(self, image: Image) -> list[str]:
-        """Returns the text that each step of the build left in the image, newest first."""
+    def details(self, image: Image) -> Mapping[str, Any]:
+        """Returns what `docker inspect` says of the image."""
+        with self.doing(f"inspect {image.short_id}"):
+            return dict(self.api.inspect_image(image.handle))
+
+    def history(self, image: Image) -> list[tuple[str, int]]:
+        """Returns the text that each step of the build left in the image, and the bytes that it added, newest first."""
         with self.doing(f"read the history of {image.short_id}"):
-            return [step["CreatedBy"] for step in self.api.history(image.handle)]
+            return [(step["CreatedBy"], step["Size"]) for step in self.api.history(image.handle)]
 
     def tag(self, image: Image, name: Reference) -> None:
         """Gives the image this name, taking it from any image that had it."""

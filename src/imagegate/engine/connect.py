@@ -2,6 +2,7 @@
 
 import os
 import threading
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +23,7 @@ _CONNECT_TIMEOUT = 20
 _CONNECTIONS = 32
 
 _engines: dict[str | None, Engine] = {}
+_silent: set[str | None] = set()
 _lock = threading.Lock()
 
 
@@ -37,6 +39,19 @@ def connect(runs_on: str | None = None) -> Engine:
             containers.remove_orphans(engine)
             _engines[runs_on] = engine
         return _engines[runs_on]
+
+
+def connect_if_running(runs_on: str | None = None) -> Engine | None:
+    """Returns what `connect` would, or None if that engine does not answer, or would have to be started."""
+    runs_on = _named_engine(runs_on)
+    with _lock:
+        if runs_on not in _engines and runs_on not in _silent:
+            _silent.add(runs_on)
+            with suppress(Unavailable):
+                if engine := find_running(runs_on):
+                    containers.remove_orphans(engine)
+                    _engines[runs_on] = engine
+        return _engines.get(runs_on)
 
 
 def find_running(runs_on: str | None = None) -> Engine | None:

@@ -4,6 +4,7 @@ import contextlib
 import io
 import math
 import os
+import shutil
 import socket
 import tarfile
 import time
@@ -11,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import docker
@@ -140,6 +141,21 @@ class Container:
         with self.engine.doing("read a container's log"):
             data: bytes = self.engine.api.logs(self.id, tail=5000)
         return data[-LONGEST_LOG:].decode(errors="replace")
+
+    def unpack(self, tar: Iterator[bytes]) -> None:
+        """Unpacks an archive of any size onto its root."""
+        with self.engine.doing("copy files into a container"):
+            self.engine.api.put_archive(self.id, "/", filter(None, tar))
+
+    def download(self, path: str, destination: Path) -> None:
+        """Copies one of its regular files to the host, in flat memory."""
+        stream = self.engine.tar_stream(f"containers/{self.id}/archive", path=path)
+        with (
+            self.engine.doing(f"read {path} from a container"),
+            stream as archive,
+            destination.open("wb") as file,
+        ):
+            shutil.copyfileobj(archive.extractfile(next(iter(archive))) or io.BytesIO(), file, 1 << 20)
 
     def outputs(self) -> dict[str, bytes]:
         """Returns the files in OUTPUT. They are never unpacked, so no path from a container reaches the host."""

@@ -1,24 +1,52 @@
-"""Giving an engine an image whose layers are tar files, in the format of `docker save`."""
+"""Giving an engine an image whose layers are tar files."""
 
 import json
 import platform
 import tarfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from imagegate.engine.client import Engine
+import msgspec
+
+from imagegate.engine import content
+from imagegate.engine.client import Engine, Image
 from imagegate.errors import Unavailable
 from imagegate.hashing import sha256
 from imagegate.reference import Reference
 
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _BLOCK = 1 << 20
+_OCI = "application/vnd.oci.image"
+
+
+@dataclass(frozen=True)
+class LayerTar:
+    """An uncompressed layer."""
+
+    diff_id: str
+    size: int
+    chunks: Callable[[], Iterable[bytes]]
+
+
+def load_on_top(
+    engine: Engine, holder: Image, count: int, layers: Sequence[LayerTar], config: bytes, name: Reference
+) -> Image:
+    """Returns a new image with this config: the first `count` layers of `holder`, which are not sent, then these."""
+    if manifest := content.manifest_of(engine, holder):
+        # Under any other digest they would run, and be missing from a `save` or a `push`.
+        lower = msgspec.to_builtins(manifest.layers[:count])
+    else:
+        lower = [_descriptor("layer.v1.tar", diff_id, 0) for diff_id in holder.layers[:count]]
+    return _load(engine, name, config, lower, layers)
 
 
 def load_layers(engine: Engine, name: Reference, layers: Mapping[Path, str], env: Sequence[str]) -> None:
     """Makes an image that starts Python from `layers`, which maps each tar file to its digest, lowest first.
 
-    The files must share a folder. Each is removed once it is sent, so the disk holds the image only once.
+    Each file is removed once it is sent, so the disk holds the image only once.
     """
     config = {
         "os": "linux",
@@ -27,25 +55,74 @@ def load_layers(engine: Engine, name: Reference, layers: Mapping[Path, str], env
         "rootfs": {"type": "layers", "diff_ids": list(layers.values())},
         "history": [{"created_by": "imagegate offline-base"}] * len(layers),
     }
-    encoded, manifest_file = json.dumps(config).encode(), next(iter(layers)).with_name("manifest.json")
-    config_file = manifest_file.with_name(f"{sha256(encoded)}.json")
-    config_file.write_bytes(encoded)
-    manifest = {"Config": config_file.name, "RepoTags": [str(name)], "Layers": [path.name for path in layers]}
-    manifest_file.write_text(json.dumps([manifest]))
+    tars = [
+        LayerTar(digest, path.stat().st_size, partial(_consumed, path)) for path, digest in layers.items()
+    ]
+    _load(engine, name, json.dumps(config).encode(), [], tars)
+
+
+def _consumed(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while block := file.read(_BLOCK):
+            yield block
+    path.unlink()
+
+
+def _load(
+    engine: Engine, name: Reference, config: bytes, lower: Sequence[Any], layers: Sequence[LayerTar]
+) -> Image:
+    """The archive is an OCI layout and a `docker save` at once, since each store reads one of the two."""
+    listed = [*lower, *(_descriptor("layer.v1.tar", layer.diff_id, layer.size) for layer in layers)]
+    described = _descriptor("config.v1+json", f"sha256:{sha256(config)}", len(config))
+    manifest = _encoded(
+        schemaVersion=2, mediaType=f"{_OCI}.manifest.v1+json", config=described, layers=listed
+    )
+    top = _descriptor("manifest.v1+json", f"sha256:{sha256(manifest)}", len(manifest))
+    names = {"io.containerd.image.name": str(name), "org.opencontainers.image.ref.name": str(name)}
+    saved = {"Config": _path(described), "RepoTags": [str(name)], "Layers": list(map(_path, listed))}
+    documents = {
+        "oci-layout": _encoded(imageLayoutVersion="1.0.0"),
+        "index.json": _encoded(schemaVersion=2, manifests=[{**top, "annotations": names}]),
+        "manifest.json": json.dumps([saved]).encode(),
+        _path(top): manifest,
+        _path(described): config,
+    }
+
+    def archive() -> Iterator[bytes]:
+        for path, data in documents.items():
+            yield b"".join(_member(path, len(data), [data]))
+        for layer in {layer.diff_id: layer for layer in layers}.values():
+            yield from _member(_path({"digest": layer.diff_id}), layer.size, layer.chunks())
+        yield bytes(2 * tarfile.BLOCKSIZE)
+
     with engine.doing(f"load {name}"):
-        events = list(engine.api.load_image(_tar_stream([config_file, manifest_file, *layers])))
-    if errors := [event["error"] for event in events if "error" in event]:
+        events = list(engine.api.load_image(archive()))
+    # The containerd store keeps an image that it could not unpack, and only mentions that.
+    errors = [
+        e.get("error") or e["stream"] for e in events if "error" in e or "Error unp" in e.get("stream", "")
+    ]
+    if errors or (image := engine.inspect(str(name))) is None:
+        engine.remove(str(name))
         raise Unavailable(f"the engine could not load {name}", details=errors, remedy="Check its free space.")
+    return image
 
 
-def _tar_stream(paths: Iterable[Path]) -> Iterator[bytes]:
-    """tarfile only writes to a file, and an HTTP request reads from an iterator."""
-    for path in paths:
-        member = tarfile.TarInfo(path.name)
-        member.size = path.stat().st_size
-        yield member.tobuf()
-        with path.open("rb") as file:
-            while block := file.read(_BLOCK):
-                yield block + bytes(-len(block) % tarfile.BLOCKSIZE)
-        path.unlink()
-    yield bytes(2 * tarfile.BLOCKSIZE)
+def _descriptor(kind: str, digest: str, size: int) -> dict[str, Any]:
+    return {"mediaType": f"{_OCI}.{kind}", "digest": digest, "size": size}
+
+
+def _encoded(**fields: object) -> bytes:
+    return json.dumps(fields).encode()
+
+
+def _path(descriptor: Mapping[str, Any]) -> str:
+    return f"blobs/{descriptor['digest'].replace(':', '/')}"
+
+
+def _member(path: str, size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """tarfile only writes to a file, and an HTTP request reads from an iterator, which an empty piece would end."""
+    header = tarfile.TarInfo(path)
+    header.size = size
+    yield header.tobuf()
+    yield from filter(None, chunks)
+    yield from filter(None, [bytes(-size % tarfile.BLOCKSIZE)])

@@ -93,9 +93,14 @@ def opened(data: Data) -> IO[bytes]:
     return data.path.open("rb") if isinstance(data, Blob) else io.BytesIO(data)
 
 
+def path_of(digest: str) -> Path:
+    """Returns where the cache has the blob with this SHA-256, if it does."""
+    return _folder() / digest
+
+
 def cached(digest: str) -> Blob | None:
     """Returns the cache's blob with this SHA-256, if it is there and whole."""
-    path = _folder() / digest
+    path = path_of(digest)
     return blob if path.is_file() and (blob := Blob.of(path)).sha256 == digest else None
 
 

@@ -42,12 +42,11 @@ def check_template(prepared: PreparedImage) -> None:
 
 def _patched_files(prepared: PreparedImage) -> tuple[FilePin, ...]:
     """A package that the steps install or upgrade is no patch, but an edit of its files afterwards is."""
-    if not prepared.skeleton.has_steps:
+    if (base := prepared.base) is prepared.stepped:
         return ()
-    base = prepared.base.image
     try:
         was = replace(
-            prepared.surveyor, image=base, env=prepared.variant.config.environment(base.env)
+            prepared.surveyor, subject=base, env=prepared.variant.config.environment(base.summary.env)
         ).sources()
     except BadInput:
         # The steps install Python itself, so the base has no packages.

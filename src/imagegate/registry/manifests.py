@@ -31,6 +31,14 @@ def digest_of(data: bytes) -> str:
     return f"sha256:{sha256(data)}"
 
 
+class Platform(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What an index says that one of its images runs on."""
+
+    architecture: str = ""
+    os: str = ""
+    variant: str | None = None
+
+
 class Descriptor(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     """An OCI content descriptor, which points to a blob or a manifest."""
 
@@ -41,6 +49,7 @@ class Descriptor(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit
     annotations: dict[str, str] | None = None
     # Where a layer lies that registries do not hold.
     urls: tuple[str, ...] | None = None
+    platform: Platform | None = None
 
     def __post_init__(self) -> None:
         # It becomes part of a URL.

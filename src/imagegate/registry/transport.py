@@ -35,8 +35,8 @@ REMEDIES = {
     412: "The project serves only signed or scanned images, as Harbor can be set to. imagegate must read an image "
     "before it signs it, and its own indexes are not signed. Release to a project without that rule, and deploy "
     "by the digest that `invoke resolve` prints, or replicate the release to the signed-only project.",
-    415: "The registry takes only OCI media types, and the engine pushes Docker's. In zot, set "
-    '`"http": {"compat": ["docker2s2"]}`. Or push from an engine with the containerd store, or from Podman.',
+    415: "The registry takes only OCI media types, and the image has Docker's, as its base has or its health check "
+    'needs. In zot, set `"http": {"compat": ["docker2s2"]}`. Or pin a copy of the base that has OCI\'s.',
 }
 
 # A function gives a fresh stream for each attempt.

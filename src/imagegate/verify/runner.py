@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from imagegate.config.stages import BaseStage
 from imagegate.engine.client import Engine, Image
 from imagegate.errors import BadInput, suggest
-from imagegate.image.build.controls import controls_for
+from imagegate.image.build.controls import control_images
 from imagegate.image.build.image import BuiltImage
 from imagegate.image.inputs import Inputs, inputs_of
+from imagegate.image.oci.image import OciImage
 from imagegate.image.variant import Variant
 from imagegate.verify.checks.protocol import check_of
 from imagegate.verify.evidence import BaseRecord, Evidence, Finding
@@ -38,16 +39,18 @@ class ImageToVerify:
     releases: Mapping[str, Compared] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, built: BuiltImage) -> "ImageToVerify":
-        """Returns an image that was built here, whose controls are built when they are needed."""
-        return cls(
-            built.image,
-            built.image.id,
-            lambda keys: controls_for(built, keys),
-            lambda: BaseRecord(
-                pinned=str(built.variant.pins.base), id=built.base.id, packages=built.packages()
-            ),
-        )
+    def of(cls, built: BuiltImage, ready: Callable[[OciImage], Image]) -> "ImageToVerify":
+        """Returns an image that was built here. `ready` brings it, and later its controls, to where they run."""
+
+        def controls(keys: Collection[str]) -> dict[str, Image]:
+            return {key: ready(each) for key, each in control_images(built.plan.surveyed, keys).items()}
+
+        return cls(image := ready(built.stack), image.handle, controls, lambda: base_record(built))
+
+
+def base_record(built: BuiltImage) -> BaseRecord:
+    """Returns what the image's base pin resulted in."""
+    return BaseRecord(pinned=str(built.variant.pins.base), id=built.base.id, packages=built.packages())
 
 
 @dataclass(frozen=True)

@@ -7,19 +7,19 @@ from pathlib import Path
 from msgspec import UNSET, UnsetType
 
 from imagegate import console
+from imagegate.channels.images import base_facts
 from imagegate.config.reading.text import shown
 from imagegate.config.repository import Repository
-from imagegate.engine.builder import find_client_early
-from imagegate.engine.connect import connect, find_running
+from imagegate.engine.connect import find_running
 from imagegate.errors import BadInput
 from imagegate.host import storage
 from imagegate.image.base.recipes import load_recipe
 from imagegate.image.build.context import Context
 from imagegate.image.build.dockerfile import instructions
+from imagegate.image.build.dockerfile.render import render_context
 from imagegate.image.build.dockerfile.template import render_template
 from imagegate.image.build.image import announce, build_image, check_reproducible, plan_image
 from imagegate.image.build.prepare import is_prepared
-from imagegate.image.build.render import render_context
 from imagegate.image.variant import Variant
 from imagegate.verify.contents.additions import largest_additions
 from imagegate.verify.contents.sizes import Addition
@@ -54,7 +54,6 @@ class RenderResult(Result):
 
 def build(name: str, enabled: Collection[str], reproducible: bool, dry: bool) -> BuildResult:
     """Builds the variant's image. Under `dry` it only checks the pins, if that takes no pull and no build."""
-    find_client_early()
     variant = Variant.find(name, enabled)
     parts = ", ".join([*variant.overlays_on, *variant.config.kernels]) or "nothing added"
     summary = f"{variant.name} on {variant.pins.base}, with {parts}"
@@ -62,7 +61,8 @@ def build(name: str, enabled: Collection[str], reproducible: bool, dry: bool) ->
     if dry:
         _pinned_context(variant, dry)
         return result
-    built = build_image(variant, connect(variant.config.runs_on))
+    built = build_image(variant)
+    image = built.in_engine()
     if reproducible:
         console.note(f"Two clean builds gave one image: {check_reproducible(built)}")
     return replace(
@@ -70,7 +70,7 @@ def build(name: str, enabled: Collection[str], reproducible: bool, dry: bool) ->
         reproducible=reproducible or UNSET,
         largest=largest_additions(built),
         image=str(built.reference),
-        id=built.image.id,
+        id=image.handle,
         docker_host=built.engine.host,
         in_private_engine=built.engine.private,
     )
@@ -105,10 +105,11 @@ def render(name: str, out: str, enabled: Collection[str], dry: bool) -> RenderRe
 def _pinned_context(variant: Variant, dry: bool) -> Context | None:
     """None if `dry`, and an engine would first have to be started, or an image pulled or built."""
     announce(variant)
-    engine = (find_running if dry else connect)(variant.config.runs_on)
-    if engine is None or (dry and not is_prepared(variant, engine)):
+    if not dry:
+        base_facts.fetch(variant)
+    elif not ((engine := find_running(variant.config.runs_on)) and is_prepared(variant, engine)):
         return None
-    return render_context(plan_image(variant, engine))
+    return render_context(plan_image(variant))
 
 
 def _unpinned_context(repository: Repository, name: str) -> Context:

@@ -11,10 +11,9 @@ from imagegate.channels import decisions, promotion, rollback
 from imagegate.channels.events import MoveOutcome
 from imagegate.channels.promotion import Overrides as Overrides
 from imagegate.channels.session import RegistrySession
-from imagegate.engine.connect import connect
-from imagegate.image.build.image import build_image
 from imagegate.image.variant import Variant
 from imagegate.verify.evidence import Evidence
+from imagegate.workflows.building import build_with_facts
 from imagegate.workflows.opening import image_name, open_session
 from imagegate.workflows.results import Result, terminal_only
 
@@ -116,7 +115,7 @@ def _subject(
     if tag or digest:
         return decisions.pushed_subject(session, image_name(tag, digest), stage)
     variant = Variant.load(session.repository, session.variant, enabled)
-    return decisions.local_subject(session, build_image(variant, connect(variant.config.runs_on)), stage)
+    return decisions.local_subject(session, build_with_facts(variant), stage)
 
 
 def _moved(outcome: MoveOutcome) -> ChannelMoved:

@@ -12,14 +12,14 @@ from imagegate.channels.images import attaching, local
 from imagegate.channels.promotion import Overrides, PromotionRequest, assess, promote
 from imagegate.channels.push import checked_version_tag, push_image
 from imagegate.channels.session import RegistrySession
-from imagegate.engine.connect import connect
 from imagegate.errors import BadInput, ImagegateError, Refused, Unavailable
 from imagegate.gate.reasons import failure_reason
-from imagegate.image.build.image import BuiltImage, build_image
+from imagegate.image.build.image import BuiltImage
 from imagegate.image.variant import Variant
 from imagegate.verify.executors.lookup import is_on_cluster
 from imagegate.verify.runner import ImageToVerify, StageRun
 from imagegate.workflows import side_by_side
+from imagegate.workflows.building import build_with_facts
 from imagegate.workflows.results import Result, terminal_only
 from imagegate.workflows.stage_images import StageImages
 from imagegate.workflows.verify import Verified, not_run_error, run_stages
@@ -118,19 +118,16 @@ def _plan(
 def _build(session: RegistrySession, variant: Variant) -> BuiltImage:
     session.signer(None)
     session.home.client.prepare_push()
-    return build_image(variant, connect(variant.config.runs_on))
+    return build_with_facts(variant)
 
 
 def _verified(session: RegistrySession, built: BuiltImage, channels: Sequence[str], force: bool) -> Released:
     """With an error for each failure, of this run or an earlier one, that nobody has answered for."""
     variant, before = built.variant, local.read_local(session, built)
     policies = [session.config.channel(name) for name in channels]
-    image = ImageToVerify.of(built)
-    runs = (
-        run_stages(variant, StageImages.of(built, variant.stages), image, (), force, before, policies)
-        if variant.stages
-        else []
-    )
+    images = StageImages.of(built, variant.stages)
+    image = ImageToVerify.of(built, images.ready)
+    runs = run_stages(variant, images, image, (), force, before, policies) if variant.stages else []
     result, after = Released.of(variant.name, runs), local.known_here(built, before.pushed)
     failures = [failure_reason(status, variant.flags) for status in after.stages if status.state == "failed"]
     if failures and after.pushed:

@@ -19,10 +19,9 @@ from imagegate.channels.session import RegistrySession
 from imagegate.channels.uncommitted import current_commit, uncommitted_files
 from imagegate.config.pins import Pins
 from imagegate.config.reading.text import shown
-from imagegate.engine.connect import connect
 from imagegate.errors import BadInput, Drift
 from imagegate.host import storage
-from imagegate.image.build.image import BuiltImage, build_image
+from imagegate.image.build.image import BuiltImage
 from imagegate.image.labels import BuildLabels
 from imagegate.image.variant import Variant
 from imagegate.report.formats.junit import render_junit
@@ -33,6 +32,7 @@ from imagegate.report.recorded import recorded_pins
 from imagegate.report.stage_results import stage_results
 from imagegate.report.trends import trends
 from imagegate.report.verdict import channel_view, local_verdict, pushed_verdict
+from imagegate.workflows.building import build_with_facts
 from imagegate.workflows.opening import image_name, open_session
 from imagegate.workflows.results import Result, terminal_only
 
@@ -93,7 +93,7 @@ def report(
         return result
     if local:
         variant = Variant.load(session.repository, session.variant, enabled)
-        overview = local_overview(build_image(variant, connect(variant.config.runs_on)))
+        overview = local_overview(build_with_facts(variant))
     else:
         with console.step("Reading the registry"):
             overview = pushed_overview(session, image_name("", digest) if digest else tag or _newest(session))

@@ -10,6 +10,7 @@ from imagegate.config.stages import BaseStage
 from imagegate.engine.client import Engine, Image
 from imagegate.engine.connect import connect
 from imagegate.image.build.image import BuiltImage
+from imagegate.image.oci.image import OciImage
 from imagegate.image.variant import Variant
 from imagegate.reference import Reference
 from imagegate.registry.client import Client
@@ -53,6 +54,10 @@ class StageImages:
     def engine(self) -> Engine:
         """Returns the variant's engine."""
         return connect(self.variant.config.runs_on)
+
+    def ready(self, image: OciImage) -> Image:
+        """Returns an image that was built here. The engine is given it only if one of the stages runs there."""
+        return image.in_engine() if self.needs_engine else image.summary
 
     def fetch(self, reference: Reference, stages: Iterable[BaseStage] | None = None) -> Image:
         """Returns a registry's image for these stages, or all. It is pulled only if one of them runs on an engine."""

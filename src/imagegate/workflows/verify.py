@@ -15,13 +15,12 @@ from imagegate.channels.session import NothingPushed, RegistrySession
 from imagegate.config.channels import Channel
 from imagegate.config.cluster import cluster_address
 from imagegate.engine.client import Image
-from imagegate.engine.connect import connect
 from imagegate.errors import BadInput, ImagegateError, Reason, Refused, Unavailable, suggest
 from imagegate.gate import judge
 from imagegate.gate.reasons import failure_reason
 from imagegate.gate.stage_status import ids_by_stage, is_worth_reusing
 from imagegate.image.build.controls import build_controls
-from imagegate.image.build.image import announce, build_image
+from imagegate.image.build.image import announce
 from imagegate.image.inputs import inputs_as_pushed, is_built_from
 from imagegate.image.labels import BuildLabels
 from imagegate.image.proofs import UNPATCHED, compared_channel
@@ -31,6 +30,7 @@ from imagegate.verify import runner
 from imagegate.verify.definition import definitions
 from imagegate.verify.evidence import Against, Evidence, Measurement, PodRecord
 from imagegate.verify.subject import Compared
+from imagegate.workflows.building import build_with_facts
 from imagegate.workflows.results import Result, terminal_only
 from imagegate.workflows.stage_images import StageImages
 
@@ -92,10 +92,12 @@ def verify(
         flags = f"--variant={variant.name} --image={image}"
         exact_name, runs = _verify_existing(variant, image, stages, force)
     else:
-        built, flags = build_image(variant, connect(variant.config.runs_on)), variant.flags
+        built, flags = build_with_facts(variant), variant.flags
         exact_name, known = str(built.reference), local_image.known_here(built)
         images = StageImages.of(built, chosen)
-        runs = run_stages(variant, images, runner.ImageToVerify.of(built), stages, force, known, ())
+        runs = run_stages(
+            variant, images, runner.ImageToVerify.of(built, images.ready), stages, force, known, ()
+        )
         passed = {run.evidence.stage for run in runs if run.evidence.result == "passed"}
         for status in (status for status in known.stages if status.is_standing and status.stage in passed):
             console.warn(f"no pass undoes an earlier failure of this image.\n{failure_reason(status, flags)}")
@@ -235,8 +237,8 @@ def _verify_existing(
     def controls(keys: Collection[str]) -> Mapping[str, Image]:
         pushed = published.controls if published else {}
         fetched = {key: images.fetch(pushed[key]) for key in keys if key in pushed}
-        unpushed = [key for key in keys if key not in pushed]
-        return {**fetched, **(build_controls(variant, images.engine(), unpushed) if unpushed else {})}
+        unpushed = build_controls(variant, [key for key in keys if key not in pushed])
+        return {**fetched, **{key: images.ready(control) for key, control in unpushed.items()}}
 
     subject = runner.ImageToVerify(image, name, controls, lambda: build.base if build else None, inputs)
     runs = run_stages(

@@ -6,7 +6,6 @@ from pathlib import Path
 from threading import Event
 
 from imagegate import console
-from imagegate.engine.connect import connect
 from imagegate.errors import BadInput, Reason, Refused, Unavailable
 from imagegate.image.build.image import build_image
 from imagegate.image.native import caches
@@ -70,10 +69,10 @@ def warm_up(name: str, enabled: Collection[str], wanted: Collection[str], dry: b
     result = WarmUp(variant.name, [stage.name for stage in stages], [], [])
     if dry:
         return result
-    engine = connect(variant.config.runs_on)
     # With no caches, so that an archive holds all that its own device needs, and nothing of another's.
-    built = build_image(replace(variant, cold=True), engine)
-    image, images = built.image, StageImages.of(built, stages)
+    built = build_image(replace(variant, cold=True))
+    images = StageImages.of(built, stages)
+    image = images.ready(built.stack)
     for stage in stages:
         executor = executor_for(variant, images, stage.runs_on)
         if not (device := executor.allocate(stage, image)).available:

@@ -16,6 +16,7 @@ from imagegate.engine.hosts import private
 from imagegate.host.daemon import Daemon
 from tests.support import tools
 from tests.support.waiting import WAITS_FOR_GO, running_stage
+from tests.support.workspace import Workspace
 
 ALL_PASS = {"files": "passed", "imports": "passed", "answer": "passed"}
 NO_ENGINE = {"DOCKER_HOST": "", "DOCKER_CONTEXT": ""}
@@ -204,3 +205,23 @@ def test_a_private_engine_that_dies_gives_no_verdict_and_comes_back(
     finally:
         private.stop()
         shutil.rmtree(tmp_path / "home/engine")
+
+
+def test_empty_machines_on_any_engine_give_one_digest_that_all_accept(
+    slim, engine, slim_base, docker28, podman, registry, tmp_path
+):
+    base = registry.with_digest(engine.push(engine.inspect(slim_base), registry.with_tag("1")))
+    slim.edit("images/mini/image.yaml", slim_base, str(base))
+    slim.run("pin")
+    released = []
+    for name, env in {"classic": {}, "containerd": docker28.env, "podman": podman}.items():
+        own = {"IMAGEGATE_HOME": f"{tmp_path}/{name}/home", "IMAGEGATE_CACHE": f"{tmp_path}/{name}/cache"}
+        machine = Workspace(slim.root, {**slim.env, **env, **own})
+        try:
+            released.append(machine.run("release", "--tag=1", "--to=stable", "--json").json)
+            assert machine.run("verify", "--image=1", "--force", "--json").stages == ALL_PASS
+            crane = [tools.program("crane"), "validate", "--insecure", "--remote", released[-1]["reference"]]
+            subprocess.run(crane, check=True)
+        finally:
+            machine.run("down")
+    assert len({each["digest"] for each in released}) == 1

@@ -37,7 +37,7 @@ def pinned_files(engine: Engine, pins: Pins, image: Image | None) -> dict[str, b
 
 def packages_of(engine: Engine, config: VariantConfig, image: Image) -> dict[str, str] | None:
     """Returns the base's package versions, or None if it lacks the variant's Python, which a template may install."""
-    surveyor = Surveyor(engine, image, config.python, config.environment(image.env))
+    surveyor = Surveyor.of(engine, image, config.python, config.environment(image.env))
     try:
         return surveyor.survey(packages=True).packages
     except BadInput:

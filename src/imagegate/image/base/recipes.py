@@ -15,10 +15,10 @@ from imagegate.hashing import fingerprint, sha256
 from imagegate.host import storage, wheels
 from imagegate.image.base import debian
 from imagegate.image.base.recipe_files import recipe_files
-from imagegate.image.build import wheel_install
 from imagegate.image.build.context import File, write_files
 from imagegate.image.build.context_files import is_executable
 from imagegate.image.build.dockerfile import instructions
+from imagegate.image.build.wheels import install as wheel_install
 from imagegate.image.inspect.survey import Surveyor
 from imagegate.image.names import recipe_name
 from imagegate.reference import Reference
@@ -163,4 +163,4 @@ def _link(files: dict[str, Path], folder: Path) -> None:
 
 
 def _platform(engine: Engine, image: Image) -> wheels.Platform:
-    return wheel_install.platform_of(Surveyor(engine, image, "python3", {}))
+    return wheel_install.platform_of(Surveyor.of(engine, image, "python3", {}))

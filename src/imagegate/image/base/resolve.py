@@ -1,5 +1,6 @@
 """From what a variant names as its base to a pin, and from a pin to an image in the engine."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from imagegate import console
@@ -26,12 +27,14 @@ class Base:
 
 
 def pin_base(
-    repository: Repository, engine: Engine, named: str | RecipeBase, refresh: bool = False
+    repository: Repository, connect: Callable[[], Engine], named: str | RecipeBase, refresh: bool = False
 ) -> BasePin:
     """Returns the pin of what `named` stands for now. With `refresh`, a tag pulled before is asked for again."""
     if isinstance(named, RecipeBase):
         return BasePin(recipe=named.recipe, hash=load_recipe(repository, named.recipe).hash)
-    return _pin_without_pulling(engine, named, refresh) or _pin_by_pulling(engine, named)
+    if digest := Reference.parse(named).digest:
+        return BasePin(reference=named, digest=digest)
+    return _pin_without_pulling(connect(), named, refresh) or _pin_by_pulling(connect(), named)
 
 
 def needs_pull(engine: Engine, named: str | RecipeBase, refresh: bool) -> bool:

@@ -5,16 +5,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from imagegate.config.overlay import Copy, Overlay
-from imagegate.engine.client import Engine, Image
 from imagegate.errors import Drift
 from imagegate.host.blobs import Contents, Data, unread
-from imagegate.image.build.image import BuiltImage, survey_variant
+from imagegate.image.build.assemble import assemble
+from imagegate.image.build.image import survey_variant
 from imagegate.image.build.placement import SurveyedFiles, apply_overlays
 from imagegate.image.build.plan import BuildPlan, make_plan
-from imagegate.image.build.render import render_context
-from imagegate.image.build.store import build_context
 from imagegate.image.labels import BuildLabels
-from imagegate.image.proofs import UNPATCHED, needed_controls, unedited, without
+from imagegate.image.oci.stacked import StackedImage
+from imagegate.image.proofs import UNPATCHED, unedited, without
 from imagegate.image.scripts.overlays import survey_overlays
 from imagegate.image.variant import KIT, Variant
 from imagegate.overlay.contents import Content
@@ -22,15 +21,14 @@ from imagegate.overlay.source import FileEdit, OverlaySource
 from imagegate.overlay.stack import Patched, apply_stack
 
 
-def build_controls(variant: Variant, engine: Engine, keys: Collection[str] | None = None) -> dict[str, Image]:
-    """Returns the controls with these keys, or all that the stages need. It surveys the variant anew."""
-    keys = needed_controls(variant) if keys is None else keys
-    return _build(survey_variant(variant, engine), keys) if keys else {}
+def build_controls(variant: Variant, keys: Collection[str]) -> dict[str, StackedImage]:
+    """Returns the controls with these keys, for which it surveys the variant anew."""
+    return control_images(survey_variant(variant), keys) if keys else {}
 
 
-def controls_for(built: BuiltImage, keys: Collection[str] | None = None) -> dict[str, Image]:
-    """Returns what `build_controls` would, and repeats none of the steps that made `built`."""
-    return _build(built.plan.surveyed, needed_controls(built.variant) if keys is None else keys)
+def control_images(surveyed: SurveyedFiles, keys: Collection[str]) -> dict[str, StackedImage]:
+    """Returns the controls with these keys, which no engine has yet."""
+    return {key: assemble(control_plan(surveyed, key), role="control") for key in keys}
 
 
 def control_plan(surveyed: SurveyedFiles, key: str) -> BuildPlan:
@@ -40,15 +38,6 @@ def control_plan(surveyed: SurveyedFiles, key: str) -> BuildPlan:
     # No pins hash, so that a control and its results outlast an edit of the overlay that it lacks.
     labels = BuildLabels(variant.name, stand_in=variant.pins.base.stand_in, without=left_out or (key,))
     return make_plan(own, patched, labels)
-
-
-def _build(surveyed: SurveyedFiles, keys: Collection[str]) -> dict[str, Image]:
-    prepared = surveyed.prepared
-    contexts = ((key, render_context(control_plan(surveyed, key))) for key in keys)
-    return {
-        key: build_context(prepared.engine, prepared.variant, context, prepared.base.image, role="control")
-        for key, context in contexts
-    }
 
 
 def _leave_out(surveyed: SurveyedFiles, key: str) -> tuple[tuple[str, ...], tuple[SurveyedFiles, Patched]]:

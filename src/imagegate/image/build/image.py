@@ -1,6 +1,6 @@
 """From a pinned variant to its image, by a chain of steps that each return a frozen value.
 
-    kernels -> base -> prepared image -> surveyed files -> patched files -> plan -> context -> image
+    kernels -> base -> prepared image -> surveyed files -> patched files -> plan -> layers -> image
 
 Nothing is kept in memory between calls. A step that costs time keeps its result on disk, keyed by its inputs.
 """
@@ -12,16 +12,16 @@ from imagegate.engine.client import Engine, Image
 from imagegate.engine.difference import first_difference
 from imagegate.errors import Reason, Refused
 from imagegate.host.blobs import Contents
-from imagegate.image.base.resolve import obtain_base
+from imagegate.image.base.opening import open_base
+from imagegate.image.build.assemble import assemble
 from imagegate.image.build.kernel_target import kernel_target
 from imagegate.image.build.placement import SurveyedFiles, apply_overlays
 from imagegate.image.build.plan import BuildPlan, make_plan
 from imagegate.image.build.prepare import check_kit, prepare_image
-from imagegate.image.build.render import render_context
-from imagegate.image.build.store import build_afresh, build_context, name_of
 from imagegate.image.inputs import inputs_of
 from imagegate.image.inspect.baseline import survey_base
 from imagegate.image.labels import BuildLabels
+from imagegate.image.oci.stacked import StackedImage
 from imagegate.image.scripts.overlays import survey_overlays
 from imagegate.image.template_patches import check_template
 from imagegate.image.variant import Variant
@@ -33,15 +33,35 @@ from imagegate.reference import Reference
 
 @dataclass(frozen=True)
 class BuiltImage:
-    """A variant's image in an engine, with the values that it was built from."""
+    """A variant's image, with the values that it was built from. No engine has it until `in_engine` is called."""
 
     variant: Variant
-    engine: Engine
-    image: Image
-    # Its name in the engine.
-    reference: Reference
-    base: Image
+    stack: StackedImage
     plan: BuildPlan
+
+    @property
+    def image(self) -> Image:
+        """Returns its ID and settings."""
+        return self.stack.summary
+
+    @property
+    def base(self) -> Image:
+        """Returns the ID and settings of its base."""
+        return self.plan.prepared.base.summary
+
+    @property
+    def engine(self) -> Engine:
+        """Returns the variant's engine, which is started if none runs."""
+        return self.stack.engine
+
+    @property
+    def reference(self) -> Reference:
+        """Returns the name that it has in that engine."""
+        return self.stack.reference
+
+    def in_engine(self) -> Image:
+        """Returns it as that engine has it, which gets the layers that it lacks."""
+        return self.stack.in_engine()
 
     @property
     def originals(self) -> Contents:
@@ -58,21 +78,20 @@ class BuiltImage:
         return self.plan.prepared.surveyor.survey(packages=True).packages
 
 
-def survey_variant(variant: Variant, engine: Engine, pinned: bool = False) -> SurveyedFiles:
+def survey_variant(variant: Variant, pinned: bool = False, afresh: bool = False) -> SurveyedFiles:
     """Returns the files that the variant touches. With `pinned`, raises Drift for a kernel that is not as pinned."""
     # The repository's own files come first, so that a mistake in them is found before a base is pulled.
     check_kit(variant)
-    kernels = build_kernels(variant.repository, variant.config, kernel_target(variant, engine))
+    kernels = build_kernels(variant.repository, variant.config, kernel_target(variant))
     if pinned:
         check_pins(kernels, variant.pins.kernels, variant.name)
     overlays = variant.overlays
-    base = obtain_base(variant.repository, engine, variant.pins.base, variant.name)
-    return survey_overlays(prepare_image(variant, engine, base), overlays, kernels)
+    return survey_overlays(prepare_image(variant, open_base(variant), afresh), overlays, kernels)
 
 
-def plan_image(variant: Variant, engine: Engine) -> BuildPlan:
+def plan_image(variant: Variant, afresh: bool = False) -> BuildPlan:
     """Returns the plan of the variant's image. Raises Drift unless every pin holds."""
-    surveyed = survey_variant(variant, engine, pinned=True)
+    surveyed = survey_variant(variant, pinned=True, afresh=afresh)
     check_template(surveyed.prepared)
     patched = apply_overlays(surveyed, variant.overlays_on, pinned=True)
     labels = BuildLabels(
@@ -82,18 +101,16 @@ def plan_image(variant: Variant, engine: Engine) -> BuildPlan:
         enabled=variant.enabled,
         stand_in=variant.pins.base.stand_in,
         diagnostic=variant.pins.diagnostic_overlays(variant.enabled),
-        baseline=survey_base(engine, surveyed.prepared.base.image, variant.config),
+        baseline=survey_base(surveyed.prepared.base, variant.config),
     )
     return make_plan(surveyed, patched, labels)
 
 
-def build_image(variant: Variant, engine: Engine) -> BuiltImage:
-    """Returns the variant's image. The builder is started only if no earlier build had the same context."""
+def build_image(variant: Variant) -> BuiltImage:
+    """Returns the variant's image. An engine is needed only for what has to run, and has not run before."""
     announce(variant)
-    plan = plan_image(variant, engine)
-    base = plan.prepared.base.image
-    image = build_context(engine, variant, render_context(plan), base)
-    return BuiltImage(variant, engine, image, name_of(variant, image), base, plan)
+    plan = plan_image(variant)
+    return BuiltImage(variant, assemble(plan), plan)
 
 
 def announce(variant: Variant) -> None:
@@ -109,21 +126,19 @@ def announce(variant: Variant) -> None:
 
 def check_reproducible(built: BuiltImage) -> str:
     """Returns the image ID that two more builds with no cache both give. Raises Refused if they differ."""
-    variant, engine, context, role = built.variant, built.engine, render_context(built.plan), "rebuilt"
-    first, second = (
-        build_afresh(engine, variant, context, built.base, role, no_cache=True) for _ in range(2)
-    )
+    variant = built.variant
+    first, second = (assemble(plan_image(variant, afresh=True), "rebuilt", afresh=True) for _ in range(2))
+    if first.summary.id == second.summary.id:
+        return first.summary.id
     try:
-        if first.id == second.id:
-            return first.id
-        difference = first_difference(engine, first, second) or "the config differs, as in its build times"
-        raise Refused(
-            f"two clean builds of {variant.name} gave two images: {first.short_id} and {second.short_id}",
-            [Reason("not-reproducible", None, difference)],
-            remedy="Times are fixed only by Podman, by a `builder:` with BuildKit 0.13 or later, or on Docker's "
-            "containerd store by the line `ARG SOURCE_DATE_EPOCH` in the template. "
-            "Any other difference comes from a step of the template.",
-        )
+        difference = first_difference(built.engine, first.in_engine(), second.in_engine())
     finally:
         for image in (first, second):
-            engine.remove(str(name_of(variant, image, role)))
+            built.engine.remove(image.name)
+    raise Refused(
+        f"two clean builds of {variant.name} gave two images: {first.summary.short_id} and {second.summary.short_id}",
+        [Reason("not-reproducible", None, difference or "the config differs")],
+        remedy="The times of what a template's steps write are fixed only by Podman, by a `builder:` with BuildKit "
+        "0.13 or later, or on Docker's containerd store by the line `ARG SOURCE_DATE_EPOCH` in the template. "
+        "Any other difference comes from such a step itself.",
+    )

@@ -1,8 +1,8 @@
 """What the kernel build may ask of a variant's image. Each answer is worked out only if it is asked for."""
 
 from imagegate.config.toolchain import Toolchain
-from imagegate.engine.client import Engine
 from imagegate.hashing import fingerprint
+from imagegate.image.base.opening import engine_access, open_base
 from imagegate.image.base.resolve import obtain_base, pin_base
 from imagegate.image.build.prepare import PreparedImage, prepare_image
 from imagegate.image.inspect.survey import Surveyor
@@ -15,23 +15,26 @@ from imagegate.kernels.compilers.container import container_compiler
 from imagegate.kernels.plan import IMAGE_CXX
 
 
-def kernel_target(variant: Variant, engine: Engine) -> KernelTarget:
+def kernel_target(variant: Variant) -> KernelTarget:
     """Returns the variant's base as the kernel build sees it. Nothing is pulled or run until the build asks."""
     repository, config, base = variant.repository, variant.config, variant.pins.base
 
     def cxx11_abi() -> bool | None:
-        image = obtain_base(repository, engine, base, variant.name).image
-        return Surveyor(engine, image, config.python, config.environment(image.env)).cxx11_abi()
+        image = open_base(variant)
+        return Surveyor(image, config.python, config.environment(image.summary.env)).cxx11_abi()
 
     def prepared() -> PreparedImage:
-        return prepare_image(variant, engine, obtain_base(repository, engine, base, variant.name))
+        return prepare_image(variant, open_base(variant))
 
     def compiler(name: str, toolchain: Toolchain) -> Compiler:
+        engine, where = engine_access(variant).connect(), toolchain.runs_in
         if name == IMAGE_CXX:
             return cxx_compiler(name, toolchain, engine, prepared().image)
-        where = toolchain.runs_in
-        pin = base if where == "base" else pin_base(repository, engine, where)
-        builder = obtain_base(repository, engine, pin, variant.name).image
+        if where == "base":
+            return container_compiler(name, toolchain, engine, open_base(variant).in_engine())
+        builder = obtain_base(
+            repository, engine, pin_base(repository, lambda: engine, where), variant.name
+        ).image
         return container_compiler(name, toolchain, engine, builder)
 
     return KernelTarget(

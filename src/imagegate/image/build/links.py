@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from imagegate import console
 from imagegate.errors import Drift
-from imagegate.image.inspect.survey import Located
+from imagegate.image.inspect.places import Located
 from imagegate.overlay.file_types import FOLDER, Link, Special
 from imagegate.overlay.source import OverlaySource
 

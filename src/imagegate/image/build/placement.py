@@ -8,7 +8,8 @@ from imagegate.errors import BadInput, Drift
 from imagegate.host.blobs import Contents, Data, unread
 from imagegate.image.build import links
 from imagegate.image.build.prepare import PreparedImage
-from imagegate.image.inspect.survey import Located
+from imagegate.image.inspect.places import Located
+from imagegate.image.oci.tars import check_name
 from imagegate.image.variant import Variant
 from imagegate.kernels.build import BuiltKernel
 from imagegate.overlay.diffs.unified import NO_FILE
@@ -101,6 +102,7 @@ def check_targets(changes: Mapping[str, Data | None], located: Mapping[str, Loca
         f"{located[path].places[0].path}/" for path, data in unread(changes).items() if isinstance(data, Link)
     )
     for path, content in unread(changes).items():
+        check_name(path)
         package = path.split("/")[0]
         if others := {spellings.setdefault(place.path, path) for place in located[path].places} - {path}:
             problems.append(f"{path}: is the same file as {min(others)}, so one edit would erase the other")

@@ -10,7 +10,7 @@ from imagegate.host.blobs import Contents, unread
 from imagegate.image.build.context import File
 from imagegate.image.build.placement import SurveyedFiles
 from imagegate.image.build.prepare import PreparedImage
-from imagegate.image.inspect.survey import Located, Place
+from imagegate.image.inspect.places import Located, Place
 from imagegate.image.labels import BuildLabels
 from imagegate.overlay.contents import with_execute_bits
 from imagegate.overlay.file_types import FOLDER, Special
@@ -114,7 +114,7 @@ def _standard_labels(prepared: PreparedImage) -> dict[str, str]:
         "base.name": prepared.base.name,
         "base.digest": variant.pins.base.digest or "",
     }
-    inherited, present = prepared.base.image.labels, prepared.image.labels
+    inherited, present = prepared.base.summary.labels, prepared.summary.labels
     # What the base says of its own origin is not true of this image. What the template says stands.
     written = {_OCI + name: "" for name in _ORIGIN_LABELS if inherited.get(_OCI + name)}
     written |= {_OCI + name: value for name, value in values.items() if value}

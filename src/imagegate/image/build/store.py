@@ -9,32 +9,36 @@ from imagegate.image.build.context import Context
 from imagegate.image.build.dockerfile import strict_shell
 from imagegate.image.build.dockerfile.parser import parse
 from imagegate.image.names import local_name
+from imagegate.image.oci.held import HeldImage
+from imagegate.image.oci.image import OciImage
 from imagegate.image.variant import Variant
 from imagegate.reference import Reference
 
+# The role of an image on the way to a release.
+SETUP = "setup"
 
-def build_context(engine: Engine, variant: Variant, context: Context, base: Image, role: str = "") -> Image:
+
+def build_context(variant: Variant, context: Context, base: OciImage, afresh: bool = False) -> HeldImage:
     """Returns the context's image, and builds it only if the engine has none from the same context and base.
 
-    `role` sets an image that is no release apart: `setup` or `control`.
+    With `afresh` it is built with no cache, and not remembered. Raises Drift unless it stands on `base`.
     """
-    key = fingerprint(context.key, base.id, variant.config.build_args)
+    engine, start = base.engine, base.in_engine()
+    key = fingerprint(context.key, start.id, variant.config.build_args)
     record = storage.cache_dir() / "builds" / fingerprint(engine.host, key)
     with storage.lock(record, f"building {variant.name}"):
-        image = engine.inspect(record.read_text()) if record.exists() else None
+        image = engine.inspect(record.read_text()) if record.exists() and not afresh else None
         if image is None:
-            image = build_afresh(engine, variant, context, base, role)
-            storage.write_atomically(record, image.id.encode())
-    name = name_of(variant, image, role)
+            image = _build(engine, variant, context, start, afresh)
+            if not afresh:
+                storage.write_atomically(record, image.id.encode())
+    name = name_of(variant, image, SETUP)
     if (tagged := engine.inspect(str(name))) is None or tagged.id != image.id:
         engine.tag(image, name)
-    return image
+    return HeldImage(engine, image, str(name), below=base)
 
 
-def build_afresh(
-    engine: Engine, variant: Variant, context: Context, base: Image, role: str, no_cache: bool = False
-) -> Image:
-    """Runs the builder, and returns its image. Raises Drift unless that stands on `base`."""
+def _build(engine: Engine, variant: Variant, context: Context, base: Image, no_cache: bool) -> Image:
     config = variant.config
     options = builder.Options(
         build_args=config.build_args,
@@ -46,9 +50,11 @@ def build_afresh(
     )
     with storage.scratch_directory() as folder:
         context.write(folder)
-        title = f"Building {variant.name}" + (f" ({role})" if role else "")
+        title = f"Building {variant.name}"
         try:
-            image = builder.build(engine, folder, lambda built: name_of(variant, built, role), title, options)
+            image = builder.build(
+                engine, folder, lambda built: name_of(variant, built, SETUP), title, options
+            )
         except BadInput as error:
             refusal = strict_shell.refusal(error, parse(context.dockerfile), variant.described_in)
             if refusal and not config.lenient_shell:

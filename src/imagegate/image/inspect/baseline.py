@@ -11,13 +11,14 @@ import msgspec
 from imagegate import console
 from imagegate.config.stages import DRIVERS
 from imagegate.config.variant import VariantConfig
-from imagegate.engine.client import Engine, Image
+from imagegate.engine.client import Engine
 from imagegate.engine.containers import Job
 from imagegate.errors import Unavailable
 from imagegate.hashing import fingerprint, sha256_of_file
-from imagegate.host import storage
+from imagegate.image import facts
 from imagegate.image.inspect import package_set
 from imagegate.image.inspect.probing import probe_files, run_probe
+from imagegate.image.oci.image import OciImage
 
 _FINDS_PYTHON = ("PATH", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
 # What an engine says of a program that the image lacks, or Python of a probe that it is too old for.
@@ -59,22 +60,21 @@ def read_baseline(text: str) -> Baseline | None:
         return None
 
 
-def survey_base(engine: Engine, base: Image, config: VariantConfig) -> str:
+def survey_base(base: OciImage, config: VariantConfig) -> str:
     """Returns the base's `Baseline` as one line of JSON, the same on every machine. A base is surveyed once."""
-    declared = (n for stage in config.stages for n in stage.driver_patterns)
-    request = {"drivers": sorted({*DRIVERS, *declared}), "env": base.env}
-    env = {name: value for name, value in config.environment(base.env).items() if name in _FINDS_PYTHON}
+    declared, summary = (n for stage in config.stages for n in stage.driver_patterns), base.summary
+    request = {"drivers": sorted({*DRIVERS, *declared}), "env": summary.env}
+    env = {name: value for name, value in config.environment(summary.env).items() if name in _FINDS_PYTHON}
     code = [data for name, data in probe_files().items() if not name.startswith("imagegate/verify/")]
     judges = [sha256_of_file(Path(file)) for file in (__file__, package_set.__file__)]
-    key = fingerprint(base.id, config.python, env, request, code, judges)
-    remembered = storage.cache_dir() / "surveys" / f"{key}.json"
-    if remembered.exists() and read_baseline(text := remembered.read_text(errors="replace")):
+    name = fingerprint(config.python, env, request, code, judges)
+    if (text := facts.recall(summary.id, name, str)) and read_baseline(text):
         return text
-    with console.step(f"Listing the packages of the base {base.short_id}"):
-        job = Job(base, None, env={**env, "LD_PRELOAD": ""}, user="0:0")
-        baseline = _survey(engine, job, config.python, request)
+    job = Job(base.in_engine(), None, env={**env, "LD_PRELOAD": ""}, user="0:0")
+    with console.step(f"Listing the packages of the base {summary.short_id}"):
+        baseline = _survey(base.engine, job, config.python, request)
     text = json.dumps(msgspec.to_builtins(baseline), sort_keys=True, separators=(",", ":"))
-    storage.write_atomically(remembered, text.encode())
+    facts.note(summary.id, name, text)
     return text
 
 

@@ -5,13 +5,16 @@ source has changed: those that use ninja go by a file's time.
 """
 
 import io
+import posixpath
 import re
 import tarfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 from imagegate import console
+from imagegate.errors import BadInput
 from imagegate.host import storage
 from imagegate.image.build.context import EARLIEST_TIME, File, Steps
 from imagegate.image.build.context import FOLDER as CONTEXT_FOLDER
@@ -19,6 +22,7 @@ from imagegate.image.build.dockerfile import instructions
 from imagegate.image.build.plan import BuildPlan
 from imagegate.image.inputs import inputs_of
 from imagegate.image.labels import BuildLabels
+from imagegate.image.oci.tars import Member
 from imagegate.image.variant import Variant
 
 FOLDER = "/compile-caches"
@@ -61,20 +65,72 @@ def _ending(variant: Variant) -> str:
     return f".{replace(inputs, context=others).hash[:12]}.tar"
 
 
+def cache_variables(plan: BuildPlan) -> dict[str, str]:
+    """Returns the variables that point each compiler at its cache. The base's own give way, and the variant's stand."""
+    own = plan.prepared.variant.config.env
+    return {name: f"{FOLDER}/{to}" for name, to in _FOLDERS.items() if name not in own and _has_caches(plan)}
+
+
 def cache_steps(plan: BuildPlan) -> Steps:
-    """Returns the lines that point each compiler at its cache, and unpack the archives there."""
-    variant = plan.prepared.variant
-    # A control, or the image that a script runs in, has other code than the caches were made from.
-    if not variant.config.compile_caches or not BuildLabels.read(plan.labels).inputs:
+    """Returns the lines that set those variables, and unpack the archives there."""
+    if not _has_caches(plan):
         return Steps([], {})
-    archives = shipped(variant)
-    if not archives and not variant.cold:
+    files = {f"{CONTEXT_FOLDER}/caches-{file.hash[:12]}.tar": file for file in _archives(plan).values()}
+    unpack = instructions.exec_form("ADD", [*files, f"{FOLDER}/"])
+    return Steps([*instructions.env(cache_variables(plan)), unpack], files)
+
+
+def cache_members(plan: BuildPlan) -> Iterator[dict[str, Member]]:
+    """Yields the members of the one layer that does the same, if the image has caches. Files keep their times."""
+    if not _has_caches(plan):
+        return
+    members = {FOLDER: Member(tarfile.DIRTYPE, 0o755, 0, 0, EARLIEST_TIME)}
+    for name, file in _archives(plan).items():
+        try:
+            with file.open() as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
+                members |= {_inside(name, entry.name): _member(name, file, entry) for entry in archive}
+        except tarfile.TarError as error:
+            raise _damaged(name, str(error)) from error
+    folders = {"/", *(path for path, member in members.items() if member.type == tarfile.DIRTYPE)}
+    if loose := [path for path in members if posixpath.dirname(path) not in folders]:
+        raise _damaged(f"caches/{plan.prepared.variant.name}", f"{loose[0]} lies in no folder")
+    yield members
+
+
+def _member(name: str, file: File, entry: tarfile.TarInfo) -> Member:
+    def content() -> IO[bytes]:
+        with file.open() as stream:
+            stream.seek(entry.offset_data)
+            return io.BytesIO(stream.read(entry.size))
+
+    target = _inside(name, entry.linkname).lstrip("/") if entry.islnk() else entry.linkname
+    fields = (entry.type, entry.mode, entry.uid, entry.gid, int(entry.mtime), target, entry.size)
+    return Member(*fields, sha256=file.hash, open=content if entry.isfile() else None)
+
+
+def _inside(name: str, member: str) -> str:
+    if ".." in PurePosixPath(member).parts or "/.wh." in f"/{member}":
+        raise _damaged(name, f"it names {member}")
+    return posixpath.normpath(f"{FOLDER}/{member}")
+
+
+def _damaged(name: str, cause: str) -> BadInput:
+    return BadInput(
+        f"{name} is not as `warm-up` writes it: {cause}", remedy="Delete it, and run `invoke warm-up`."
+    )
+
+
+def _has_caches(plan: BuildPlan) -> bool:
+    """A control, or the image that a script runs in, has other code than the caches were made from."""
+    return plan.prepared.variant.config.compile_caches and bool(BuildLabels.read(plan.labels).inputs)
+
+
+def _archives(plan: BuildPlan) -> dict[str, File]:
+    variant = plan.prepared.variant
+    if not (archives := shipped(variant)) and not variant.cold:
         state = "were made from other inputs" if outdated(variant) else "are not there yet"
         console.warn(f"the compile caches of {variant.name} {state}. Run: invoke warm-up {variant.flags}")
-    # The base's own setting gives way, and the variant's stands.
-    env = {name: f"{FOLDER}/{folder}" for name, folder in _FOLDERS.items() if name not in variant.config.env}
-    files = {f"{CONTEXT_FOLDER}/caches-{f.hash[:12]}.tar": f for f in (_empty_folders(), *archives.values())}
-    return Steps([*instructions.env(env), instructions.exec_form("ADD", [*files, f"{FOLDER}/"])], files)
+    return {"": _empty_folders(), **archives}
 
 
 def _empty_folders() -> File:

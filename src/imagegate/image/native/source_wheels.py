@@ -18,7 +18,7 @@ from imagegate.host import storage, wheels
 from imagegate.host.mask import Mask
 from imagegate.image.base.resolve import obtain_base, pin_base
 from imagegate.image.build.context import EARLIEST_TIME
-from imagegate.image.build.wheel_install import INSTALLER, platform_of
+from imagegate.image.build.wheels.install import INSTALLER, platform_of
 from imagegate.image.inspect.survey import Surveyor
 from imagegate.image.native.builder import debian_builder, has_compiler
 from imagegate.image.native.source_commit import fetch_commit
@@ -125,13 +125,13 @@ def _build(variant: Variant, source: SourceInputs, image: Surveyor, out: Path) -
 def _builder(variant: Variant, source: SourceInputs, image: Surveyor, files: Mapping[str, Path]) -> Surveyor:
     engine, named = image.engine, source.settings.runs_in
     if named and named != "base":
-        pin = pin_base(variant.repository, engine, named)
-        return Surveyor(
+        pin = pin_base(variant.repository, lambda: engine, named)
+        return Surveyor.of(
             engine, obtain_base(variant.repository, engine, pin, variant.name).image, "python3", {}
         )
     compiles = not named and any(name.endswith(_COMPILED) for name in files)
     if compiles and not has_compiler(engine, image.image) and (debian := debian_builder(engine, image.image)):
-        return Surveyor(engine, debian, "python3", {})
+        return Surveyor.of(engine, debian, "python3", {})
     return image
 
 

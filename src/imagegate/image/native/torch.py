@@ -13,7 +13,7 @@ from imagegate.errors import BadInput
 from imagegate.hashing import fingerprint
 from imagegate.host import process, storage, wheels
 from imagegate.image.base.recipes import RecipeSource, load_recipe
-from imagegate.image.build.wheel_install import platform_of
+from imagegate.image.build.wheels.install import platform_of
 from imagegate.image.inspect.probing import probe_files, run_probe
 from imagegate.image.inspect.survey import Surveyor
 from imagegate.image.native.builder import debian_builder
@@ -33,7 +33,7 @@ class _Answer(msgspec.Struct, frozen=True):
 
 def find_torch(variant: Variant, surveyor: Surveyor) -> Torch:
     """Returns the torch of the surveyor's image. Raises BadInput if it has none, or if no headers can be had."""
-    key = fingerprint(surveyor.image.id, surveyor.python, surveyor.env, probe_files(_PROBE))
+    key = fingerprint(surveyor.subject.summary.id, surveyor.python, surveyor.env, probe_files(_PROBE))
     path = storage.cache_dir() / "kernels" / f"torch-{key}"
     with storage.lock(path, "reading torch's headers"):
         if (torch := storage.read_checked(path, Torch)) is None:
@@ -128,7 +128,7 @@ def _lineage(recipe: RecipeSource | None) -> Iterator[RecipeSource]:
 def _from_debian(surveyor: Surveyor, python: str) -> bytes | None:
     """Debian keeps Python's headers in a package of their own, which images that only serve leave out."""
     if builder := debian_builder(surveyor.engine, surveyor.image):
-        found, headers = _ask(Surveyor(surveyor.engine, builder, "python3", {}))
+        found, headers = _ask(Surveyor.of(surveyor.engine, builder, "python3", {}))
         if found.python == python:
             return headers
     return None

@@ -5,12 +5,11 @@ from dataclasses import replace
 
 from imagegate.config.overlay import Run
 from imagegate.errors import BadInput, Drift, Unavailable
-from imagegate.hashing import fingerprint
+from imagegate.image.build.assemble import assemble, unfinished
 from imagegate.image.build.placement import SurveyedFiles, apply_overlays, survey_files
 from imagegate.image.build.plan import make_plan
 from imagegate.image.build.prepare import PreparedImage
-from imagegate.image.build.render import render_context
-from imagegate.image.build.store import build_context
+from imagegate.image.build.store import SETUP
 from imagegate.image.inspect.survey import Surveyor
 from imagegate.image.labels import BuildLabels
 from imagegate.image.scripts.container import PathChange
@@ -86,23 +85,11 @@ def repeated(surveyed: SurveyedFiles) -> SurveyedFiles:
 def _changes(
     earlier: SurveyedFiles, patched: Patched, source: OverlaySource, script: Run, repeat: bool
 ) -> dict[str, PathChange]:
-    prepared, context = earlier.prepared, None
+    surveyor = earlier.prepared.surveyor
     if patched.files or patched.empty_folders:
-        # Without the template's `finish` block, which comes after all overlays.
-        unfinished = replace(prepared, skeleton=replace(prepared.skeleton, tail=""))
-        plan = make_plan(replace(earlier, prepared=unfinished), patched, BuildLabels(prepared.variant.name))
-        context = render_context(replace(plan, labels={}))
-
-    def image() -> Surveyor:
-        if context is None:
-            return prepared.surveyor
-        built = build_context(prepared.engine, prepared.variant, context, prepared.base.image, role="setup")
-        return replace(prepared.surveyor, image=built)
-
-    key = fingerprint(
-        prepared.image.id, prepared.surveyor.python, prepared.surveyor.env, context and context.key
-    )
-    return changes_of(source, script, key, image, repeat)
+        plan = make_plan(earlier, patched, BuildLabels(earlier.prepared.variant.name))
+        surveyor = replace(surveyor, subject=assemble(unfinished(plan), SETUP))
+    return changes_of(source, script, surveyor, repeat)
 
 
 def _named(

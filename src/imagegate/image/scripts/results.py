@@ -1,7 +1,7 @@
 """What a script changes, from the cache if it has run with the same files on the same image."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
@@ -36,22 +36,20 @@ class _Record(msgspec.Struct):
     is_repeated: bool
 
 
-def changes_of(
-    source: OverlaySource, script: Run, image_key: str, image: Callable[[], Surveyor], repeat: bool
-) -> dict[str, PathChange]:
-    """Returns what the script changes, by real path. `image` is called only if the script has to run.
+def changes_of(source: OverlaySource, script: Run, surveyor: Surveyor, repeat: bool) -> dict[str, PathChange]:
+    """Returns what the script changes in the surveyor's image, by real path. It runs only if that is not known.
 
     With `repeat`, two runs have given this result. Raises Drift if they differ, or if the script fails.
     """
     files = working_files(source)
     code = [sha256(path.read_bytes()) for path in sorted(Path(__file__).parent.rglob("*.py"))]
-    key = fingerprint(code, image_key, script.argv, {name: (f.hash, f.mode) for name, f in files.items()})
+    image = (surveyor.subject.summary.id, surveyor.python, surveyor.env)
+    key = fingerprint(code, image, script.argv, {name: (f.hash, f.mode) for name, f in files.items()})
     path, title = storage.cache_dir() / "scripts" / key, f"the script {script.id} of {source.name}"
     record = storage.read_checked(path, _Record)
     found = _loaded(record.changes) if record else None
     if record and found is not None and (record.is_repeated or not repeat):
         return found
-    surveyor = image()
     if found is None:
         with console.step(f"Running {title}"):
             found, notes = run_script(surveyor, script, files)

@@ -7,7 +7,6 @@ from fnmatch import fnmatchcase
 import msgspec
 
 from imagegate import console
-from imagegate.engine.client import Engine, Image
 from imagegate.errors import Reason, Refused
 from imagegate.hashing import fingerprint, sha256
 from imagegate.host import secret_values, storage
@@ -15,9 +14,10 @@ from imagegate.host.credentials import find_credentials
 from imagegate.host.mask import signing_key
 from imagegate.host.secret_values import Fingerprint
 from imagegate.image.build.context import File
-from imagegate.image.build.controls import control_plan, controls_for
+from imagegate.image.build.controls import control_images, control_plan
 from imagegate.image.build.image import BuiltImage
 from imagegate.image.native import caches
+from imagegate.image.oci.image import OciImage
 from imagegate.image.proofs import needed_controls
 from imagegate.verify.contents import template_layers
 from imagegate.verify.contents.masking import mask_for
@@ -93,10 +93,10 @@ def _finds(built: BuiltImage) -> list[Find]:
     path = storage.state_dir() / "scans" / name
     with suppress(FileNotFoundError, msgspec.DecodeError):
         return msgspec.json.decode(path.read_bytes(), type=list[Find])
-    controls = controls_for(built, keys)
+    controls = control_images(built.plan.surveyed, keys)
     with console.step(f"Looking for secrets in {variant.name}"):
         finds = [
-            *_in_image(built, built.image, built.plan.files.items(), secrets),
+            *_in_image(built, built.stack, built.plan.files.items(), secrets),
             *_in_wheels(built, secrets),
             *_scanned(((f"/{n}", file) for n, file in caches.shipped(variant).items()), secrets),
         ]
@@ -108,10 +108,10 @@ def _finds(built: BuiltImage) -> list[Find]:
 
 
 def _in_image(
-    built: BuiltImage, image: Image, placed: Iterable[tuple[str, File]], secrets: Collection[Fingerprint]
+    built: BuiltImage, image: OciImage, placed: Iterable[tuple[str, File]], secrets: Collection[Fingerprint]
 ) -> list[Find]:
-    prepared, engine = built.plan.prepared, built.engine
-    finds = without(_in_settings(engine, image, secrets), _in_settings(engine, built.base, secrets))
+    prepared = built.plan.prepared
+    finds = without(_in_settings(image, secrets), _in_settings(prepared.base, secrets))
     if template_layers.has_late_steps(prepared):
         layers = template_layers.added_layers(prepared, image)
     else:
@@ -120,12 +120,13 @@ def _in_image(
     return [*finds, *(find for scan in template_layers.scans(prepared, image, layers) for find in scan.finds)]
 
 
-def _in_settings(engine: Engine, image: Image, secrets: Collection[Fingerprint]) -> list[Find]:
+def _in_settings(subject: OciImage, secrets: Collection[Fingerprint]) -> list[Find]:
+    image = subject.summary
     texts = [
         *((f"the image's variable {name}", value) for name, value in image.env.items()),
         *((f"the image's label {name}", value) for name, value in image.labels.items()),
         *(("the image's entry point", word) for word in (*image.entrypoint, *image.command)),
-        *(("the image's history", step) for step in engine.history(image)),
+        *(("the image's history", step) for step in subject.history),
     ]
     return [find for place, text in texts for find in search_text(place, text, secrets)]
 
@@ -155,7 +156,7 @@ def _scanned(files: Iterable[tuple[str, File]], secrets: Collection[Fingerprint]
 def _in_wheels(built: BuiltImage, secrets: Collection[Fingerprint]) -> tuple[Find, ...]:
     """Only where the layer that they were installed in is not read."""
     prepared = built.plan.prepared
-    is_read = template_layers.has_late_steps(prepared) or template_layers.early_layers(prepared, built.image)
+    is_read = template_layers.has_late_steps(prepared)
     return (
         () if is_read else _scanned(((f"/{wheel.name}", File(wheel)) for wheel in prepared.wheels), secrets)
     )

@@ -13,6 +13,7 @@ from imagegate.hashing import fingerprint
 from imagegate.host import secret_values, storage
 from imagegate.host.secret_values import Fingerprint
 from imagegate.image.build.prepare import PreparedImage
+from imagegate.image.oci.image import OciImage
 from imagegate.verify.contents.scanning import RULES_VERSION, Find, Scan, Scanner, scan_layer
 
 _ADDS_FILES = re.compile(r"(?im)^\s*(?:RUN|COPY|ADD)\b")
@@ -28,26 +29,27 @@ def has_late_steps(prepared: PreparedImage) -> bool:
     return bool(_ADDS_FILES.search(prepared.skeleton.tail))
 
 
-def early_layers(prepared: PreparedImage, image: Image) -> tuple[str, ...]:
-    """Returns the layers of the steps before the overlays, with that of `requirements` if there are any steps."""
-    base = prepared.base.image
-    if not prepared.skeleton.has_steps or prepared.image.size == base.size:
+def early_layers(prepared: PreparedImage, image: OciImage) -> tuple[str, ...]:
+    """Returns the layers of the steps before the overlays."""
+    base, stepped = prepared.base, prepared.stepped
+    if stepped is base or stepped.in_engine().size == base.in_engine().size:
         return ()
-    return image.layers[len(base.layers) : len(prepared.image.layers)]
+    return image.summary.layers[len(base.layers) : len(stepped.layers)]
 
 
-def added_layers(prepared: PreparedImage, image: Image) -> tuple[str, ...]:
+def added_layers(prepared: PreparedImage, image: OciImage) -> tuple[str, ...]:
     """Returns every layer above the base."""
-    return image.layers[len(prepared.base.image.layers) :]
+    return image.summary.layers[len(prepared.base.layers) :]
 
 
-def scans(prepared: PreparedImage, image: Image, layers: Sequence[str]) -> list[Scan]:
+def scans(prepared: PreparedImage, subject: OciImage, layers: Sequence[str]) -> list[Scan]:
     """Returns the scan of each layer, less what the base had. The image is exported only for one that is new here."""
-    base = prepared.base.image
+    base = prepared.base.summary
     secrets = secret_values.fingerprints(prepared.variant.config.secrets)
     sought = frozenset(secret.digest for secret in secrets)
     known = {layer: found for layer in layers if (found := _recall(_path(base, layer)))}
     if unread := {layer for layer in layers if layer not in known or sought - known[layer].searched_for}:
+        base, image = prepared.base.in_engine(), subject.in_engine()
         with ImageFiles(prepared.engine, base) as base_files:
             for layer, archive in exported_layers(prepared.engine, image, unread, image.size - base.size):
                 scan = scan_layer(archive, secrets)

@@ -21,6 +21,7 @@ from imagegate.image.build.kernel_target import kernel_target
 from imagegate.image.inspect.baseline import Baseline, read_baseline, survey_base
 from imagegate.image.inspect.probing import ProbeRun, run_probe
 from imagegate.image.inspect.survey import Surveyor
+from imagegate.image.oci.held import HeldImage
 from imagegate.image.variant import Variant
 from imagegate.kernels.build import KernelTarget
 from imagegate.verify import turns
@@ -91,7 +92,7 @@ class DockerExecutor(Executor):
         return LayerSizes.of(self._engine, self._there(image))
 
     def locate(self, image: Image, paths: Collection[str]) -> Mapping[str, str]:
-        located = Surveyor(self._engine, self._there(image), self._python, {}).survey(paths).files
+        located = Surveyor.of(self._engine, self._there(image), self._python, {}).locate(paths)
         return {path: found.places[0].path for path, found in located.items()}
 
     def survey_base(self, image: Image) -> Baseline | None:
@@ -100,11 +101,11 @@ class DockerExecutor(Executor):
         with suppress(Drift):
             base = find_base(variant.repository, self._engine, variant.pins.base, variant.name)
             if base and image.layers[: len(base.image.layers)] == base.image.layers:
-                return read_baseline(survey_base(self._engine, base.image, variant.config))
+                return read_baseline(survey_base(HeldImage(self._engine, base.image), variant.config))
         return None
 
     def kernel_target(self) -> KernelTarget:
-        return kernel_target(self._variant, self._engine)
+        return kernel_target(self._variant)
 
     def client_env(self, image: Image) -> Mapping[str, str]:
         return {**self._engine.cli_env, "IMAGEGATE_IMAGE": self._there(image).handle}

@@ -77,7 +77,7 @@ def capture(
         )
         return CaptureResult(variant.name, summary=summary)
     source = None if package else choose_container(engine, repository, variant.name, container)
-    surveyed = survey_variant(variant, engine)
+    surveyed = survey_variant(variant)
     if source:
         where, edits = f"the container {source.name}", of_container(surveyed.prepared.surveyor, source, only)
     else:

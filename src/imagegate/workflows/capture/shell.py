@@ -61,10 +61,10 @@ def open_shell(
         return ShellResult(variant.name)
     engine = connect(variant.config.runs_on)
     own = {target: _mount_source(engine, source) for source, target in wanted}
-    built = build_image(variant, engine)
+    built = build_image(variant)
     terminal = sys.stdin.isatty() and sys.stdout.isatty()
     job = Job(
-        built.image,
+        built.in_engine(),
         ["/bin/sh", "-c", run or _BEST_SHELL],
         env={**({"TERM": os.environ.get("TERM", "xterm")} if terminal else {}), **stage.env},
         user=user or stage.user,
@@ -127,7 +127,7 @@ def _gpus(built: BuiltImage, stages: Collection[BaseStage], asked: int | None) -
     usual = max((stage.gpus for stage in stages if stage.needs), default=int(bool(config.device)))
     if not (count := usual if asked is None else asked):
         return Gpus()
-    offer = find_gpus(built.engine, built.image, config.python, config.device, count)
+    offer = find_gpus(built.engine, built.in_engine(), config.python, config.device, count)
     if offer.gpus:
         console.note(f"With {offer.description}.", "dim")
         return offer.gpus

@@ -30,9 +30,9 @@ def pin_new(repository: Repository, name: str) -> None:
     if isinstance(config.base, RecipeBase):
         pins = _example_pins(repository, name, config.base.recipe)
     else:
-        engine = connect(config.runs_on)
-        variant = pinning.variant_on(repository, name, resolve.pin_base(repository, engine, config.base))
-        surveyed = survey_variant(variant, engine)
+        base = resolve.pin_base(repository, lambda: connect(config.runs_on), config.base)
+        variant = pinning.variant_on(repository, name, base)
+        surveyed = survey_variant(variant)
         # With no overlay yet, nothing else would look for the image's Python.
         surveyed.prepared.surveyor.survey()
         pins = pinning.make_pins(surveyed)

@@ -24,7 +24,9 @@ def preview(earlier: Pins, surveyed: SurveyedFiles) -> BaseMove:
     image = previous.find_image(engine, earlier.base)
     with console.step("Comparing the two bases"):
         if image:
-            old, new = (previous.packages_of(engine, variant.config, i) for i in (image, prepared.base.image))
+            old, new = (
+                previous.packages_of(engine, variant.config, i) for i in (image, prepared.base.in_engine())
+            )
         else:
             old = released_packages(variant.repository, variant.name, earlier.base)
             new = prepared.surveyor.survey(packages=True).packages if old else None

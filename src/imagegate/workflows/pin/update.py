@@ -3,12 +3,14 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
 from msgspec import UNSET, UnsetType
 
 from imagegate import console
+from imagegate.channels.images import base_facts
 from imagegate.config.pins import BasePin, Pins
 from imagegate.config.reading.text import read_text, shown
 from imagegate.config.repository import Repository
@@ -103,10 +105,10 @@ def pin(name: str, options: PinOptions) -> PinResult:
             return result
         options = replace(options, update_base=False)
 
-    engine = (find_running if dry else connect)(config.runs_on)
-    base = _choose_base(repository, name, pinned, options, engine) if engine else None
+    engine = find_running(config.runs_on) if dry else None
+    base = _choose_base(repository, name, pinned, options, engine) if engine or not dry else None
     variant = pinning.variant_on(repository, name, base) if base else None
-    if not engine or not variant or (dry and not is_prepared(variant, engine)):
+    if not variant or (engine and not is_prepared(variant, engine)):
         if options.check:
             raise Unavailable(
                 f"{shown(result.path)} cannot be checked without fetching or building its base",
@@ -115,7 +117,8 @@ def pin(name: str, options: PinOptions) -> PinResult:
         summary = f"Would fetch or build the base of {name}, and pin against it. Nothing was changed."
         return replace(result, changed=None, summary=summary)
 
-    surveyed = survey_variant(variant, engine)
+    base_facts.fetch(variant, earlier)
+    surveyed = survey_variant(variant)
     if not (options.refresh and earlier):
         return _pin_surveyed(result, surveyed, earlier, options)
     with refresh.refreshed(earlier, surveyed) as done:
@@ -186,24 +189,25 @@ def _with_tag(result: PinResult, pinned: BasePin, check: bool, again: str) -> Pi
 
 
 def _choose_base(
-    repository: Repository, name: str, pinned: BasePin | None, options: PinOptions, engine: Engine
+    repository: Repository, name: str, pinned: BasePin | None, options: PinOptions, engine: Engine | None
 ) -> BasePin | None:
-    """None under `dry`, if the base would first have to be pulled."""
+    """None under `dry`, if the base would first have to be pulled. Only `dry` gives an `engine` that runs."""
     config, moves = repository.variant(name), options.update_base or options.base
+    access = partial(connect, config.runs_on)
     if options.stand_in or (pinned and pinned.stand_in and config.stand_in and not moves):
         if config.stand_in is None:
             raise BadInput(
                 f"{shown(repository.variant_path(name))} names no stand-in",
                 remedy="Add `stand_in: {recipe: NAME}`, or leave out --stand-in.",
             )
-        return msgspec.structs.replace(pin_base(repository, engine, config.stand_in), stand_in=True)
+        return msgspec.structs.replace(pin_base(repository, access, config.stand_in), stand_in=True)
     kept = pinned if pinned and pin_follows(pinned, config) else None
     if kept and not kept.recipe and not moves:
         return kept
     named = options.base or (kept.reference if kept and kept.instead_of else None) or config.base
-    if options.dry and needs_pull(engine, named, options.update_base):
+    if engine and needs_pull(engine, named, options.update_base):
         return None
-    base = pin_base(repository, engine, named, options.update_base)
+    base = pin_base(repository, access, named, options.update_base)
     return base if named == config.base else msgspec.structs.replace(base, instead_of=base_text(config.base))
 
 

@@ -117,12 +117,11 @@ def _lazy_kernel_target(repository: Repository, name: str) -> KernelTarget:
 
     def connected() -> KernelTarget:
         # With the Docker SDK, these would double the time of a command whose kernels are in the cache.
-        from imagegate.engine.connect import connect
         from imagegate.image.build.kernel_target import kernel_target
         from imagegate.image.variant import Variant
 
         variant = Variant(repository, name, config, repository.pins(name))
-        return kernel_target(variant, connect(config.runs_on))
+        return kernel_target(variant)
 
     return KernelTarget(
         base_key=fingerprint(pins and pins.base),

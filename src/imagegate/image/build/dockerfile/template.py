@@ -3,6 +3,7 @@
 import re
 import traceback
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -41,6 +42,21 @@ class Skeleton:
     def has_steps(self) -> bool:
         """Returns whether any instruction of the template's but its FROM comes before the additions."""
         return len(parse(self.head.replace(_ENVIRONMENT, "")).instructions) > 1
+
+    def starts_from(self, base: str) -> bool:
+        """Returns whether its first instruction is a plain FROM of this image."""
+        head = parse(self.head.replace(_ENVIRONMENT, ""))
+        return any(start.image == base and not start.instruction.flags for start in head.stages({})[:1])
+
+    @property
+    def sets_command(self) -> bool:
+        """Returns whether the build stage that gets the additions has a CMD before them."""
+        keywords = [each.keyword for each in parse(self.head).instructions if each.keyword in ("FROM", "CMD")]
+        return keywords[-1:] == ["CMD"]
+
+    def finishing(self, additions: Sequence[str]) -> Dockerfile:
+        """Returns these lines, and the steps that follow the additions."""
+        return parse(f"# escape={parse(self.head).escape}\n\n{self._written(list(additions))}\n{self.tail}")
 
     def up_to_additions(self, environment: list[str]) -> str:
         """Returns a Dockerfile of the steps that come before the kernels and overlays."""

@@ -14,12 +14,27 @@ from imagegate.image.inspect.probes import locate
 
 def run(request: dict[str, Any]) -> dict[str, Any]:
     """Returns the fields of an `image.inspect.survey.Survey`."""
+    files = {path: _describe(path) for path in request["paths"]}
     return {
         "python": platform.python_version(),
         "glibc": _glibc(),
         "packages": {**_debian_packages(), **_python_packages()} if request["packages"] else {},
-        "files": {path: _describe(path) for path in request["paths"]},
+        "files": files,
+        "folders": _folders([place for each in files.values() for place in each["places"]]),
     }
+
+
+def _folders(places: list[dict[str, Any]]) -> dict[str, tuple[int, int, int]]:
+    """A layer must name each folder above its files, or an engine gives those a mode and an owner of its own."""
+    waiting, found = ["/etc"], {}
+    for place in [*places, *(each["link"] for each in places if "link" in each)]:
+        waiting += [place["existing_folder"], *map(os.path.dirname, place["bytecode"])]
+    while waiting:
+        if (folder := waiting.pop()) not in found and folder != "/" and os.path.isdir(folder):
+            status = os.stat(folder)
+            found[folder] = (stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid)
+            waiting.append(os.path.dirname(folder))
+    return found
 
 
 def _glibc() -> str:

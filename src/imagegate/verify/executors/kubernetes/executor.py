@@ -21,8 +21,8 @@ from imagegate.errors import BadInput
 from imagegate.hashing import fingerprint
 from imagegate.image.build.kernel_target import kernel_target
 from imagegate.image.inspect.baseline import Baseline
+from imagegate.image.inspect.places import Locations
 from imagegate.image.inspect.probing import ProbeRun
-from imagegate.image.inspect.survey import Survey
 from imagegate.image.variant import Variant
 from imagegate.kernels.build import KernelTarget
 from imagegate.verify import turns
@@ -124,25 +124,14 @@ class KubernetesExecutor(Executor):
             problem = f"the image {image.short_id} cannot run `{self.variant.config.python}`"
             raise NotRun(problem, details=run.finished.log.splitlines()[-10:])
         return {
-            path: found.places[0].path for path, found in msgspec.convert(run.answer, Survey).files.items()
+            path: found.places[0].path for path, found in msgspec.convert(run.answer, Locations).files.items()
         }
 
     def survey_base(self, image: Image) -> Baseline | None:
         return None
 
     def kernel_target(self) -> KernelTarget:
-        def real() -> KernelTarget:
-            return kernel_target(self.variant, self.sources.engine())
-
-        # Only a kernel that is compiled in a container, or against the image's torch, asks for the engine.
-        base = self.variant.pins.base
-        return KernelTarget(
-            fingerprint(base),
-            base.stand_in,
-            lambda: real().cxx11_abi(),
-            lambda name, toolchain: real().container_compiler(name, toolchain),
-            lambda: real().torch(),
-        )
+        return kernel_target(self.variant)
 
     def client_env(self, image: Image) -> Mapping[str, str]:
         return {}

@@ -16,7 +16,7 @@ _MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 def platform_of(surveyor: Surveyor) -> wheels.Platform:
     """Returns the platform that wheels must suit to be installed in the surveyor's image."""
-    survey, architecture = surveyor.survey(), surveyor.image.architecture
+    survey, architecture = surveyor.survey(), surveyor.subject.summary.architecture
     if not survey.glibc or architecture not in _MACHINES:
         raise BadInput(
             "`requirements` are for images with glibc on amd64 or arm64, and this one is not",

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 from imagegate.hashing import sha256
-from imagegate.image.build.archive import archive
+from imagegate.image.build import self_description
 from imagegate.image.build.context import FOLDER, Context, File, Steps, content_name
 from imagegate.image.build.dockerfile import instructions
+from imagegate.image.build.dockerfile.archive import archive
 from imagegate.image.build.plan import BuildPlan
-from imagegate.image.build.self_description import self_description
-from imagegate.image.inspect.survey import Place
+from imagegate.image.inspect.places import Place
 from imagegate.image.native.caches import cache_steps
 
 _REMOVE = "import os, sys; [os.remove(path) for path in sys.argv[1:] if os.path.lexists(path)]"
@@ -37,7 +37,7 @@ def render_context(plan: BuildPlan) -> Context:
         "Deleted folders": _folder_removal(plan),
         "What scripts changed, and links": _unpacked(plan.archived),
         "Overlays": _copies(plan.overlays, plan.empty_folders),
-        "What the image says of itself": self_description(plan),
+        "What the image says of itself": self_description.steps_of(plan),
         "Caches of what is compiled at first use": cache_steps(plan),
     }
     lines, files = list(prepared.setup.lines), dict(prepared.setup.files)
@@ -60,13 +60,13 @@ def _removal(plan: BuildPlan) -> Steps:
         argv = [_REMOVE_LISTED, f"/{name}"]
     if plan.removed:
         run = instructions.exec_form("RUN", [plan.prepared.variant.config.python, "-B", "-S", "-c", *argv])
-        steps.lines.extend(instructions.as_root(run, plan.prepared.image.user))
+        steps.lines.extend(instructions.as_root(run, plan.prepared.summary.user))
     return steps
 
 
 def _folder_removal(plan: BuildPlan) -> Steps:
     argv = [plan.prepared.variant.config.python, "-B", "-S", "-c", _REMOVE_FOLDERS, *plan.removed_folders]
-    lines = instructions.as_root(instructions.exec_form("RUN", argv), plan.prepared.image.user)
+    lines = instructions.as_root(instructions.exec_form("RUN", argv), plan.prepared.summary.user)
     return Steps(list(lines) if plan.removed_folders else [], {})
 
 

@@ -1,5 +1,6 @@
-"""Runs in a variant's image as it is built: `add_wheels.py FOLDER`.
+"""Runs in a variant's image as it is built: `add_wheels.py FOLDER [LAYER TIME]`.
 
+With LAYER, it then writes all that it changed into that tar, as a layer in which every file has that time.
 Unlike a recipe's empty system, a vendor's image may hold another version of a package, anywhere on its path.
 """
 
@@ -12,6 +13,8 @@ import os
 import shutil
 import sys
 import sysconfig
+import tarfile
+from collections.abc import Iterator
 from py_compile import PycInvalidationMode
 from typing import Any
 
@@ -19,6 +22,7 @@ FOLDER = sys.argv[1]
 SITES = list(dict.fromkeys(os.path.realpath(sysconfig.get_path(kind)) for kind in ("purelib", "platlib")))
 # Debian's own packages, which dpkg keeps. They come after those that are installed here.
 SYSTEM = "/usr/lib/python3/dist-packages"
+NO_PART_OF_THE_IMAGE = ("/proc", "/sys", "/dev", "/tmp", "/run", os.path.dirname(FOLDER))
 
 sys.path.append(glob.glob(f"{FOLDER}/tools/installer-*.whl")[0])
 installer = importlib.import_module("installer")
@@ -73,11 +77,49 @@ def install(source: Any) -> None:
                 compileall.compile_file(str(file.locate()), quiet=2, invalidation_mode=mode)
 
 
+def listing() -> dict[str, tuple[int, ...]]:
+    """Every path of the image, with what changes when its file is written."""
+    found, waiting = {}, ["/"]
+    while waiting:
+        for entry in os.scandir(waiting.pop()):
+            if entry.path not in NO_PART_OF_THE_IMAGE:
+                status, is_folder = entry.stat(follow_symlinks=False), entry.is_dir(follow_symlinks=False)
+                found[entry.path] = (
+                    status.st_mode,
+                    *(() if is_folder else (status.st_size, status.st_ctime_ns)),
+                )
+                waiting += [entry.path] if is_folder else []
+    return found
+
+
+def above(path: str) -> Iterator[str]:
+    while (path := os.path.dirname(path)) != "/":
+        yield path
+
+
+def write_layer(layer: str, time: int, before: dict[str, tuple[int, ...]]) -> None:
+    after = listing()
+    changed = {path for path, state in after.items() if before.get(path) != state}
+    deleted = (os.path.split(path) for path in before.keys() - after.keys())
+    whiteouts = {os.path.join(folder, f".wh.{name}") for folder, name in deleted if os.path.isdir(folder)}
+    folders = {folder for path in changed | whiteouts for folder in above(path)}
+    with tarfile.open(layer, "w", format=tarfile.PAX_FORMAT, encoding="utf-8") as archive:
+        for path in sorted(changed | whiteouts | folders):
+            entry = tarfile.TarInfo(path.lstrip("/")) if path in whiteouts else archive.gettarinfo(path)
+            entry.mtime, entry.uname, entry.gname = time, "", ""
+            with open(path, "rb") if entry.size else contextlib.nullcontext() as file:
+                archive.addfile(entry, file)
+
+
 def main() -> None:
+    os.umask(0o022)
+    before = listing() if sys.argv[2:] else {}
     for wheel in sorted(glob.glob(f"{FOLDER}/*.whl")):
         with sources.WheelFile.open(wheel) as source:
             install(source)
         print("installed", os.path.basename(wheel), flush=True)
+    if sys.argv[2:]:
+        write_layer(sys.argv[2], int(sys.argv[3]), before)
 
 
 if __name__ == "__main__":

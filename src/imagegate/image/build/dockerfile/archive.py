@@ -13,7 +13,7 @@ from typing import IO
 from imagegate.hashing import fingerprint
 from imagegate.host import blobs, storage
 from imagegate.image.build.context import EARLIEST_TIME, File, content_name
-from imagegate.image.inspect.survey import Place
+from imagegate.image.inspect.places import Place
 from imagegate.overlay.file_types import Link, Special
 
 # A tar of more files is kept in the cache.

@@ -1,0 +1,1 @@
+"""Installing wheels into an image that has no pip and no network."""

@@ -1,0 +1,108 @@
+"""An image that is known by its config and layers, and is brought into an engine only when something must run."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from imagegate.engine.client import Engine, Image
+from imagegate.image.oci.layer import Layer
+from imagegate.registry.images import ImageConfig
+from imagegate.registry.manifests import Corrupt, digest_of
+
+
+class _RootFs(msgspec.Struct):
+    diff_ids: tuple[str, ...] = ()
+
+
+class _Config(msgspec.Struct):
+    rootfs: _RootFs
+    architecture: str = ""
+    config: ImageConfig | None = None
+    history: list[dict[str, Any]] | None = None
+
+
+@dataclass(frozen=True)
+class EngineAccess:
+    """The engine that would hold an image, which is not connected or started until it is needed."""
+
+    connect: Callable[[], Engine]
+    # Returns None where `connect` would have to start one.
+    find_running: Callable[[], Engine | None]
+
+    @classmethod
+    def to(cls, engine: Engine) -> "EngineAccess":
+        """Returns the access to an engine that is connected already."""
+        return cls(lambda: engine, lambda: engine)
+
+
+class OciImage(ABC):
+    """A base in a registry, an image of an engine, or layers of ours on top of either."""
+
+    access: EngineAccess
+    # What follows FROM, or names it in the engine.
+    name: str
+    # Its ID and settings. Only `in_engine` gives one that a container can be made from.
+    summary: Image
+    layers: Sequence[Layer]
+
+    @property
+    @abstractmethod
+    def config(self) -> Mapping[str, Any]:
+        """Returns its OCI image configuration."""
+
+    @property
+    @abstractmethod
+    def media_type(self) -> str:
+        """Returns the media type of the manifest of any image that is built on it."""
+
+    @abstractmethod
+    def is_at_hand(self) -> bool:
+        """Returns whether `in_engine` would neither start an engine nor pull a base."""
+
+    @abstractmethod
+    def _obtain(self) -> Image: ...
+
+    def in_engine(self) -> Image:
+        """Returns the image in its engine, which is given it first if need be."""
+        return self._obtained
+
+    @cached_property
+    def _obtained(self) -> Image:
+        return self._obtain()
+
+    @property
+    def engine(self) -> Engine:
+        """Returns its engine, which may not have it yet."""
+        return self.access.connect()
+
+    @property
+    def history(self) -> list[str]:
+        """Returns the text that each step of its build left in it."""
+        return [str(step.get("created_by") or "") for step in self.config.get("history") or ()]
+
+
+def read_config(raw: bytes, where: str) -> tuple[Mapping[str, Any], Image]:
+    """Returns an OCI image configuration, and the image that it describes, whose size is not known."""
+    try:
+        whole = msgspec.json.decode(raw, type=dict[str, Any])
+        config = msgspec.convert(whole, _Config)
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise Corrupt(f"{where} has no image config: {error}") from error
+    settings = config.config or ImageConfig()
+    return whole, Image(
+        id=digest_of(raw),
+        architecture=config.architecture,
+        size=0,
+        layers=config.rootfs.diff_ids,
+        repo_digests=(),
+        env=dict(entry.partition("=")[::2] for entry in settings.env or ()),
+        labels=settings.labels or {},
+        user=settings.user or "",
+        workdir=settings.working_dir or "",
+        entrypoint=settings.entrypoint or (),
+        command=settings.cmd or (),
+    )
