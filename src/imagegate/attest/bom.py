@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from urllib.parse import quote
 
 import imagegate
@@ -47,14 +47,20 @@ def _base(build: Build) -> Iterator[Component]:
     if build.base is None:
         return
     yield _component("container", "base", build.base.pinned, build.base.id)
-    for key, version in sorted(build.base.packages.items()):
+    yield from _packages(build.base.packages, "")
+    for platform, base in build.other_bases.items():
+        yield from _packages(dict(base.packages.items() - build.base.packages.items()), platform)
+
+
+def _packages(packages: Mapping[str, str], platform: str) -> Iterator[Component]:
+    """`platform` is given for those that the first platform lacks."""
+    for key, version in sorted(packages.items()):
         kind, _, name = key.partition("/")
         # A system package's URL must name its distribution, which the base's record does not.
         project = re.sub(r"[-_.]+", "-", name).lower()
         purl = {"purl": f"pkg:pypi/{quote(project)}@{quote(version, safe='')}"} if kind == "pypi" else {}
-        yield _component(
-            "library", kind, name, None, version=version, properties=_properties(kind=kind), **purl
-        )
+        role, properties = ":".join(filter(None, [platform, kind])), _properties(kind=kind, platform=platform)
+        yield _component("library", role, name, None, version=version, properties=properties, **purl)
 
 
 def _overlays(build: Build) -> Iterator[Component]:

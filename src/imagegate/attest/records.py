@@ -76,8 +76,10 @@ class Build(BasePredicate, frozen=True, kw_only=True):
     # The pin file's content.
     pins: dict[str, Any] = {}
     enabled: tuple[str, ...] = ()
+    # These two are of the first platform.
     base: BaseRecord | None = None
     patches: tuple[Patch, ...] = ()
+    other_bases: dict[str, BaseRecord] = {}
     # The digests of the unpatched images that stages compare with.
     controls: dict[str, str] = {}
     # `Inputs.hash`, and the hashes of those inputs that git ignores, which a promoter may lack.

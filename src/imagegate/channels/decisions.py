@@ -24,7 +24,7 @@ from imagegate.channels.session import RegistrySession
 from imagegate.config.channels import parse_deadline, parse_duration
 from imagegate.errors import BadInput, suggest
 from imagegate.gate.stage_status import StageRule, counted_failures
-from imagegate.image.build.image import BuiltImage
+from imagegate.image.build.image import BuiltVariant
 from imagegate.registry.manifests import Manifest
 from imagegate.verify.evidence import Evidence
 
@@ -74,13 +74,13 @@ def pushed_subject(session: RegistrySession, name: str, stage: str) -> DecisionS
     return DecisionSubject(stage, records, _failures(rules, stage, records), manifest)
 
 
-def local_subject(session: RegistrySession, built: BuiltImage, stage: str) -> DecisionSubject:
+def local_subject(session: RegistrySession, built: BuiltVariant, stage: str) -> DecisionSubject:
     """Returns the subject for the working tree's image, which may have been pushed already."""
     _require_stage(session, stage)
     image = local_image.read_local(session, built)
     manifest = image.pushed.manifest if image.pushed else None
     return DecisionSubject(
-        stage, image.records, _failures(image.rules, stage, image.records), manifest, built.image.id
+        stage, image.records, _failures(image.rules, stage, image.records), manifest, built.id
     )
 
 

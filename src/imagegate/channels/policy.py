@@ -51,7 +51,7 @@ def policy_for(
         inputs=inputs_as_pushed(variant, labels, ignored_inputs).hash,
         stand_in=variant.pins.base.stand_in,
         diagnostic=variant.pins.diagnostic_overlays(variant.enabled),
-        platforms=variant.config.platforms,
+        platforms=variant.config.platform_names,
         upheld=_committed(variant, labels, failures) if failures and uncommitted_files(variant) else {},
     )
 

@@ -236,8 +236,8 @@ def _held_images(
 
 def _held_measurements(
     session: RegistrySession, log: ChannelLog, held: Sequence[PlatformImage], channel: str
-) -> Measurements:
-    """Of each stage: what the release's promotion rested on, or else its newest pass."""
+) -> dict[str, Measurements]:
+    """By platform. Of each stage: what the release's promotion rested on, or else its newest pass."""
     if not (held and log.tag):
         return {}
     stores = [session.store(channel), session.home]
@@ -248,8 +248,17 @@ def _held_measurements(
         for e in records.evidence
         if e.from_known_key and (e.value.result == "passed" or is_difference(e.value))
     ]
-    newest = {e.stage: e.measurements for e in sorted(passes, key=lambda evidence: evidence.finished)}
-    return measurements_of({**newest, **(promoted.measurements if promoted else {})}, _size(held))
+    passes.sort(key=lambda evidence: evidence.finished)
+    if len(held) == 1:
+        newest = {e.stage: e.measurements for e in passes} | (promoted.measurements if promoted else {})
+        return {held[0].platform: measurements_of(newest, _size(held))}
+    # A promotion lists only its first platform's.
+    return {
+        image.platform: measurements_of(
+            {e.stage: e.measurements for e in passes if e.platform == image.platform}, _size(held)
+        )
+        for image in held
+    }
 
 
 def _size(images: Sequence[PlatformImage]) -> int | None:

@@ -20,11 +20,12 @@ from imagegate.errors import BadInput, Reason, Refused
 from imagegate.hashing import fingerprint
 from imagegate.host import storage
 from imagegate.image.build.controls import control_images
-from imagegate.image.build.image import BuiltImage
+from imagegate.image.build.image import BuiltImage, BuiltVariant
 from imagegate.image.inputs import ignored_inputs
 from imagegate.image.labels import BuildLabels
-from imagegate.image.proofs import controls_of, needed_controls
+from imagegate.image.proofs import needed_controls, pushed_key
 from imagegate.reference import Reference, checked_tag
+from imagegate.registry.images import platform_images
 from imagegate.registry.manifests import Manifest
 from imagegate.verify import runner
 from imagegate.verify.contents.additions import largest_additions
@@ -59,21 +60,21 @@ def checked_version_tag(session: RegistrySession, tag: str) -> str:
     return tag
 
 
-def push_image(session: RegistrySession, built: BuiltImage, tag: str | None) -> Pushed:
+def push_image(session: RegistrySession, built: BuiltVariant, tag: str | None) -> Pushed:
     """Pushes the image with its results, provenance and build record. With no `tag`, its ID makes one."""
-    signer = session.signer(None)
-    store, image = session.home, built.image
-    tag = checked_version_tag(session, tag or f"build-{short(image.id)}")
-    refuse_leaks(built)
+    signer, store = session.signer(None), session.home
+    tag = checked_version_tag(session, tag or f"build-{short(built.id)}")
+    for image in built.images:
+        refuse_leaks(image)
     holder = store.client.manifest(tag)
-    if holder and not is_image(holder, image):
+    if holder and not is_built(store, holder, built):
         raise _taken(session, tag, holder.digest)
 
-    earlier = local.earlier_builds(session, image.id)
+    earlier = local.earlier_builds(session, built.id)
     manifest = (
         holder if holder and holder.digest in (b.digest for b in earlier) else _pushed_before(store, earlier)
     )
-    manifest = manifest or uploads.upload(store, built.stack)
+    manifest = manifest or uploads.upload_joined(store, [image.stack for image in built.images])
     if holder and holder.digest != manifest.digest:
         raise _taken(session, tag, holder.digest)
 
@@ -90,7 +91,7 @@ def push_image(session: RegistrySession, built: BuiltImage, tag: str | None) -> 
     store.write(manifest, drafts, signer)
     if build:
         # After the others, so that it vouches for their being there.
-        note = reading.build_note(tag, image.id, build.inputs, built.variant.pins.base.digest or "")
+        note = reading.build_note(tag, built.id, build.inputs, built.variant.pins.base.digest or "")
         store.write(manifest, [UnsignedRecord("build", build, note)], signer)
     if has_bad_news:
         attaching.publish(session, manifest, [], signer)
@@ -110,9 +111,20 @@ def upload_image(session: RegistrySession, built: BuiltImage) -> dict[str, Refer
     }
 
 
-def _upload_controls(store: AttestationStore, built: BuiltImage) -> dict[str, str]:
-    controls = control_images(built.plan.surveyed, needed_controls(built.variant))
-    return {key: uploads.upload(store, image).digest for key, image in controls.items()}
+def _upload_controls(store: AttestationStore, built: BuiltVariant) -> dict[str, str]:
+    return {
+        pushed_key(image.variant, key): uploads.upload(store, control).digest
+        for image in built.images
+        for key, control in control_images(image.plan.surveyed, needed_controls(image.variant)).items()
+    }
+
+
+def is_built(store: AttestationStore, manifest: Manifest, built: BuiltVariant) -> bool:
+    """Returns whether this manifest or index holds these images, and no others."""
+    if len(built.images) == 1:
+        return is_image(manifest, built.images[0].image)
+    held = {image.config_digest for image in platform_images(store.client, manifest)}
+    return held == {each.image.id for each in built.images}
 
 
 def is_image(manifest: Manifest, image: Image) -> bool:
@@ -127,37 +139,37 @@ def _pushed_before(store: AttestationStore, builds: Sequence[Build]) -> Manifest
     return store.client.manifest(builds[-1].digest) if builds else None
 
 
-def _is_current(build: Build, built: BuiltImage, tag: str, manifest: Manifest) -> bool:
-    variant = built.variant
-    controls = {key for stage in variant.stages for key in controls_of(variant, stage)}
+def _is_current(build: Build, built: BuiltVariant, tag: str, manifest: Manifest) -> bool:
+    controls = {
+        pushed_key(each.variant, key) for each in built.images for key in needed_controls(each.variant)
+    }
     return (build.tag, build.digest) == (tag, manifest.digest) and controls <= set(build.controls)
 
 
-def _describe(session: RegistrySession, built: BuiltImage, tag: str, manifest: Manifest) -> Build:
-    variant, root = built.variant, session.repository.root
-    controls, base = (
-        _upload_controls(session.home, built),
-        runner.base_record(built),
-    )
-    diffs = patches(built.originals, built.patched.files, variant.pins.overlays, variant.overlays_on)
+def _describe(session: RegistrySession, built: BuiltVariant, tag: str, manifest: Manifest) -> Build:
+    variant, root, (first, *others) = built.variant, session.repository.root, built.images
+    diffs = patches(first.originals, first.patched.files, first.variant.pins.overlays, variant.overlays_on)
     mask = mask_for(variant)
     dirty = uncommitted.uncommitted_files(variant)
     return Build(
         **session.authorship(manifest.digest),
         tag=tag,
-        image=built.image.id,
+        image=built.id,
         commit=uncommitted.current_commit(root, dirty),
         pins=msgspec.to_builtins(variant.pins),
         enabled=variant.enabled,
-        base=base,
+        base=runner.base_record(first),
+        other_bases={each.variant.platform: runner.base_record(each) for each in others},
         # A diff's context can quote a credential of the base.
         patches=tuple(msgspec.structs.replace(patch, diff=mask(patch.diff)) for patch in diffs),
-        controls=controls,
-        inputs=BuildLabels.read(built.image.labels).inputs,
+        controls=_upload_controls(session.home, built),
+        inputs=BuildLabels.read(first.image.labels).inputs,
         ignored_inputs=ignored_inputs(variant),
         uncommitted=dirty,
-        largest=largest_additions(built),
-        base_facts=base_facts.publish(session.home, built),
+        largest=largest_additions(first),
+        base_facts=tuple(
+            digest for each in built.images for digest in base_facts.publish(session.home, each)
+        ),
     )
 
 

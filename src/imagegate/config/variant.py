@@ -98,6 +98,16 @@ class Builder(Settings, frozen=True, kw_only=True):
     cache: Annotated[str | None, doc("A registry reference that holds the build cache.")] = None
 
 
+PlatformName = Annotated[str, shaped(r"^linux/[a-z0-9_]+$", "a platform such as linux/amd64")]
+
+
+class PlatformHost(Settings, frozen=True, kw_only=True):
+    """A platform, with the machine that runs it natively."""
+
+    platform: Annotated[PlatformName, doc("Such as `linux/arm64`.")]
+    runs_on: Annotated[str, doc("In place of the variant's `runs_on`, for this platform.")]
+
+
 class VariantConfig(Settings, frozen=True, kw_only=True):
     """One image: its base, what goes into it, and the stages that judge it."""
 
@@ -113,8 +123,8 @@ class VariantConfig(Settings, frozen=True, kw_only=True):
     ] = None
     kit_required: Annotated[bool, doc("Refuse any base but the stand-in until `kit` is set.")] = False
     platforms: Annotated[
-        tuple[Annotated[str, shaped(r"^linux/[a-z0-9_]+$", "a platform such as linux/amd64")], ...],
-        doc("The platforms that a release must have. Default: those of the release that the channel holds."),
+        tuple[PlatformName | PlatformHost, ...],
+        doc("The platforms to build, which a release must have. Default: the engine's own."),
     ] = ()
     template: Annotated[str | None, doc("A Jinja template, in the variant's folder or in `images/`.")] = None
     python: Annotated[str, Meta(min_length=1), doc("The image's Python.")] = "python3"
@@ -164,6 +174,7 @@ class VariantConfig(Settings, frozen=True, kw_only=True):
         for runs_on in (self.runs_on, *(stage.runs_on for stage in self.stages)):
             cluster_address(runs_on)
         lists = {"stage": self.stage_names, "overlay": self.overlays, "kernel": self.kernels}
+        lists["platform"] = self.platform_names
         for kind, names in lists.items():
             if repeated := [name for name, count in Counter(names).items() if count > 1]:
                 raise ValueError(f"the {kind} '{repeated[0]}' is listed twice\nKeep one of the two.")
@@ -173,6 +184,16 @@ class VariantConfig(Settings, frozen=True, kw_only=True):
                     f"the stage '{stage.name}' goes with the overlay '{stage.with_overlay}', which is not listed"
                     "\nAdd it to `overlays`, or remove the stage."
                 )
+
+    @property
+    def platform_names(self) -> tuple[str, ...]:
+        """Returns the names of the platforms, in order."""
+        return tuple(each if isinstance(each, str) else each.platform for each in self.platforms)
+
+    def runs_on_for(self, platform: str) -> str | None:
+        """Returns the `runs_on` of one of its platforms."""
+        hosts = {each.platform: each.runs_on for each in self.platforms if isinstance(each, PlatformHost)}
+        return hosts.get(platform, self.runs_on)
 
     @property
     def stage_names(self) -> tuple[str, ...]:

@@ -38,6 +38,8 @@ class Options:
     registry_cache: str | None = None
     network: bool = False
     no_cache: bool = False
+    # Of the image to build, as OCI names it. By default it is the engine's.
+    architecture: str = ""
 
 
 @dataclass(frozen=True)
@@ -154,8 +156,10 @@ def _command(engine: Engine, name: Reference, options: Options, output: str) -> 
 
 def _common_flags(engine: Engine, options: Options) -> list[str]:
     network = "none" if not options.network else "host" if engine.lacks_bridge else None
+    is_foreign = options.architecture not in ("", engine.architecture)
     return [
         *([f"--network={network}"] if network else []),
+        *([f"--platform=linux/{options.architecture}"] if is_foreign else []),
         *(["--no-cache"] if options.no_cache else []),
         *(f"--build-arg={name}={value}" for name, value in options.build_args.items()),
         *(f"--secret=id={name},env={variable}" for name, variable in options.secrets.items()),

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import IO, Any, Literal
 
 import docker
@@ -109,6 +108,11 @@ class Engine:
             return dict(self.api.info())
 
     @property
+    def architecture(self) -> str:
+        """Returns the processor that the engine runs natively, as OCI names it."""
+        return str(self.version["Arch"])
+
+    @property
     def is_podman(self) -> bool:
         """Returns whether the engine is Podman."""
         return any("Podman" in part["Name"] for part in self.version.get("Components", ()))
@@ -167,12 +171,6 @@ class Engine:
                 raise
         return True
 
-    def import_root(self, archive: Path, name: Reference, changes: list[str]) -> Image:
-        """Returns a new image whose one layer is a tar file. `changes` are Dockerfile instructions."""
-        with self.doing(f"import {name}"):
-            self.api.import_image_from_file(str(archive), name.repository, name.tag, changes=changes)
-        return self._expect(str(name), "import")
-
     def load(self, archive: bytes | IO[bytes] | Iterator[bytes], what: str) -> list[str]:
         """Loads what `docker save` writes, and returns the name or else the ID of each image in it."""
         with self.doing(f"load {what}"):
@@ -194,7 +192,7 @@ class Engine:
     def pull(self, reference: Reference, auth: Auth = None) -> Image:
         """Returns the image that the registry has under this name now, never an older local one."""
         digest = self.pull_digest(reference, auth)
-        return self._expect(str(reference.with_digest(digest) if digest else reference), "pull")
+        return self.expect(str(reference.with_digest(digest) if digest else reference), "pull")
 
     def pull_digest(self, reference: Reference, auth: Auth = None) -> str | None:
         """Pulls an image, and returns its digest. Podman names none for a tag."""
@@ -235,7 +233,8 @@ class Engine:
                 events = call(name.repository, wanted, stream=True, decode=True, auth_config=credentials)
             return _follow(events, step, f"{verb} {name}")
 
-    def _expect(self, name: str, action: str) -> Image:
+    def expect(self, name: str, action: str) -> Image:
+        """Returns the image that a pull or a load has just reported, or raises Unavailable."""
         if image := self.inspect(name):
             return image
         raise Unavailable(

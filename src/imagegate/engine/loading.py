@@ -1,7 +1,6 @@
 """Giving an engine an image whose layers are tar files."""
 
 import json
-import platform
 import tarfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,11 +12,9 @@ import msgspec
 
 from imagegate.engine import content
 from imagegate.engine.client import Engine, Image
-from imagegate.errors import Unavailable
 from imagegate.hashing import sha256
 from imagegate.reference import Reference
 
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _BLOCK = 1 << 20
 _OCI = "application/vnd.oci.image"
 
@@ -43,22 +40,29 @@ def load_on_top(
     return _load(engine, name, config, lower, layers)
 
 
-def load_layers(engine: Engine, name: Reference, layers: Mapping[Path, str], env: Sequence[str]) -> None:
-    """Makes an image that starts Python from `layers`, which maps each tar file to its digest, lowest first.
+def load_layers(
+    engine: Engine,
+    name: Reference,
+    layers: Mapping[Path, str],
+    settings: Mapping[str, object],
+    architecture: str,
+    made_by: str,
+) -> Image:
+    """Returns a new image from `layers`, which maps each tar file to its digest, lowest first.
 
     Each file is removed once it is sent, so the disk holds the image only once.
     """
     config = {
         "os": "linux",
-        "architecture": _ARCHITECTURES.get(platform.machine(), platform.machine()),
-        "config": {"Env": env, "Cmd": ["python3"]},
+        "architecture": architecture,
+        "config": settings,
         "rootfs": {"type": "layers", "diff_ids": list(layers.values())},
-        "history": [{"created_by": "imagegate offline-base"}] * len(layers),
+        "history": [{"created_by": made_by}] * len(layers),
     }
     tars = [
         LayerTar(digest, path.stat().st_size, partial(_consumed, path)) for path, digest in layers.items()
     ]
-    _load(engine, name, json.dumps(config).encode(), [], tars)
+    return _load(engine, name, json.dumps(config).encode(), [], tars)
 
 
 def _consumed(path: Path) -> Iterator[bytes]:
@@ -95,16 +99,8 @@ def _load(
             yield from _member(_path({"digest": layer.diff_id}), layer.size, layer.chunks())
         yield bytes(2 * tarfile.BLOCKSIZE)
 
-    with engine.doing(f"load {name}"):
-        events = list(engine.api.load_image(archive()))
-    # The containerd store keeps an image that it could not unpack, and only mentions that.
-    errors = [
-        e.get("error") or e["stream"] for e in events if "error" in e or "Error unp" in e.get("stream", "")
-    ]
-    if errors or (image := engine.inspect(str(name))) is None:
-        engine.remove(str(name))
-        raise Unavailable(f"the engine could not load {name}", details=errors, remedy="Check its free space.")
-    return image
+    engine.load(archive(), str(name))
+    return engine.expect(str(name), "load")
 
 
 def _descriptor(kind: str, digest: str, size: int) -> dict[str, Any]:

@@ -28,11 +28,11 @@ from imagegate.attest.records import (
     Version,
     record_id,
 )
-from imagegate.config.channels import Channel, parse_duration
+from imagegate.config.channels import SIZE, Channel, parse_duration
 from imagegate.errors import Reason
 from imagegate.gate.channel_log import ChannelLog
 from imagegate.gate.reasons import ReasonWriter, failure_line
-from imagegate.gate.regression import Measurements, measurements_of, regressions
+from imagegate.gate.regression import Measurements, Regression, measurements_of, regressions
 from imagegate.gate.stage_status import StageRule, StageStatus, concerns_entry, is_difference, stage_status
 from imagegate.gate.versions import why_older
 from imagegate.image.labels import BuildLabels
@@ -99,9 +99,9 @@ class GateInput:
     tag_recorded_for: tuple[str, ...] = ()
     reinstate: bool = False
     allow_older: bool = False
-    # For `no_worse`: the image's size in bytes, and what was measured of the release that the channel holds.
+    # For `no_worse`: the image's size in bytes, and what was measured of each platform of the channel's release.
     size: int | None = None
-    held_measurements: Measurements = field(default_factory=dict)
+    held_measurements: Mapping[str, Measurements] = field(default_factory=dict)
     # The stages and measurements whose difference from that release is meant.
     accepted_changes: tuple[str, ...] = ()
 
@@ -138,11 +138,9 @@ def judge(policy: Policy, given: GateInput, now: datetime) -> Verdict:
     required = {*policy.required} & {*policy.definitions}
     relied_on = [s for s in stages if s.stage in required or (s.state == "waived" and _has_failed(s))]
     # Only what counts is measured, and a failure that is waived counts.
-    counted = (s for s in stages if s.state == "passed" or (s.state == "waived" and _has_failed(s)))
+    counted = [s for s in stages if s.state == "passed" or (s.state == "waived" and _has_failed(s))]
     measured = {s.stage: s.evidence.value.measurements for s in counted if s.evidence and s.evidence.trusted}
-    worse = list(
-        regressions(policy.channel.no_worse, given.held_measurements, measurements_of(measured, given.size))
-    )
+    worse = list(dict.fromkeys(_regressions(policy, given, counted)))
     is_meant = {each: not each.names.isdisjoint(given.accepted_changes) for each in worse}
     bans = list(_bans(policy, given, say))
     reasons = [
@@ -176,6 +174,17 @@ def judge(policy: Policy, given: GateInput, now: datetime) -> Verdict:
         ),
         measurements={stage: values for stage, values in measured.items() if values},
     )
+
+
+def _regressions(policy: Policy, given: GateInput, counted: Sequence[StageStatus]) -> Iterator[Regression]:
+    """Each platform is compared with its own kind. One that the channel's release lacks has nothing to lose."""
+    for platform, held in given.held_measurements.items():
+        if platform in given.platforms:
+            decided = ((s.stage, s.by_platform.get(platform, s.evidence)) for s in counted)
+            measured = {stage: e.value.measurements for stage, e in decided if e and e.trusted}
+            found = regressions(policy.channel.no_worse, held, measurements_of(measured, given.size))
+            where = f" on {platform}" if len(given.platforms) > 1 else ""
+            yield from (replace(each, finding=each.finding + where * (each.key != SIZE)) for each in found)
 
 
 def stage_rules(

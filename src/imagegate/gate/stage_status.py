@@ -85,6 +85,8 @@ class StageStatus:
     dismissals: tuple[Attestation[Dismissal], ...] = ()
     # Failures under a definition that has changed since.
     superseded: tuple[Attestation[Evidence], ...] = ()
+    # For an index: the result that decided on each platform.
+    by_platform: Mapping[str, Attestation[Evidence]] = field(default_factory=dict)
 
 
 def stage_status(rule: StageRule, records: Attestations, now: datetime) -> StageStatus:
@@ -123,6 +125,9 @@ def stage_status(rule: StageRule, records: Attestations, now: datetime) -> Stage
         for name in (rule.platforms if len(rule.platforms) > 1 else (None,))
     ]
     found = min(by_platform, key=lambda each: (each.state != "failed", each.state == "passed"))
+    found = replace(
+        found, by_platform={s.platform: s.evidence for s in by_platform if s.platform and s.evidence}
+    )
     return replace(found, state="waived") if running and found.state != "passed" else found
 
 

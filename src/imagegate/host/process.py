@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import platform
 import shutil
 import signal
 import subprocess
@@ -130,3 +131,8 @@ def _stop(child: "subprocess.Popen[str]") -> None:
 def _signal_group(child: "subprocess.Popen[str]", number: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(child.pid, number)
+
+
+def host_architecture() -> str:
+    """Returns this machine's processor, as OCI names it."""
+    return {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())

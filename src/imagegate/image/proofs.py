@@ -58,6 +58,11 @@ def compared_channel(stage: BaseStage) -> str | None:
     return None if stage.runs_beside == UNPATCHED else stage.runs_beside
 
 
+def pushed_key(variant: Variant, key: str) -> str:
+    """Returns the key under which a push records this control of one platform."""
+    return key + variant.on_platform
+
+
 def needed_controls(variant: Variant) -> list[str]:
     """Returns the keys of the controls that any of the variant's stages runs on, each once."""
     return list(dict.fromkeys(key for stage in variant.stages for key in controls_of(variant, stage)))

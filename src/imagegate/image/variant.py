@@ -1,8 +1,10 @@
 """One variant as it is pinned, with the overlays that this run switches on."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+
+from msgspec import structs
 
 from imagegate.config.overlay import Copy, Overlay
 from imagegate.config.pins import BasePin, Pins
@@ -32,6 +34,8 @@ class Variant:
     enabled: tuple[str, ...] = ()
     # Without the caches of `warm-up`.
     cold: bool = False
+    # Set in those that `per_platform` gives, if image.yaml lists any.
+    platform: str = ""
 
     @classmethod
     def find(cls, name: str, enabled: Collection[str] = ()) -> "Variant":
@@ -58,6 +62,29 @@ class Variant:
                 remedy=f"If the change is meant, run: invoke pin --variant={name}",
             )
         return variant
+
+    def per_platform(self, only: str = "") -> tuple["Variant", ...]:
+        """Returns the variant for each of its platforms, or for `only`, with that platform's pins and `runs_on`."""
+        names = (self.platform,) if self.platform else self.config.platform_names
+        if only and only not in names:
+            raise BadInput(
+                f"{self.described_in} does not list {only} under `platforms`", remedy=suggest(only, names)
+            )
+        return (self,) if self.platform or not names else tuple(map(self._on, (only,) if only else names))
+
+    def _on(self, platform: str) -> "Variant":
+        config = structs.replace(self.config, runs_on=self.config.runs_on_for(platform))
+        return replace(self, config=config, pins=self.pins.on(platform), platform=platform)
+
+    @property
+    def architecture(self) -> str:
+        """Returns the processor of `platform`, as OCI names it, or "" if that is not set."""
+        return self.platform.partition("/")[2]
+
+    @property
+    def on_platform(self) -> str:
+        """Returns the words that tell this platform from the variant's others, or "" if it has none."""
+        return f" on {self.platform}" if self.platform and self.config.platform_names[1:] else ""
 
     @property
     def flags(self) -> str:
@@ -120,7 +147,8 @@ class Variant:
     def stages(self) -> tuple[BaseStage, ...]:
         """Returns the stages that apply on this base, with these overlays."""
         # An overlay for a package that this base lacks has no edit in the pins, and nothing to check.
-        idle = {pin.name for pin in self.pins.overlays if not pin.edits}
+        pinned = [*self.pins.overlays, *(pin for each in self.pins.other_platforms for pin in each.overlays)]
+        idle = {pin.name for pin in pinned} - {pin.name for pin in pinned if pin.edits}
         overlays, on_stand_in = {None, *self.overlays_on} - idle, self.pins.base.stand_in
         return tuple(
             stage
@@ -133,6 +161,9 @@ class Variant:
         found = []
         if not pin_follows(pins.base, config):
             found.append(f"base: pinned to {pins.base}, and image.yaml names {base_text(config.base)}")
+        if {*pins.platforms} != {*(config.platform_names if config.platform_names[1:] else ())}:
+            was, now = (", ".join(names) or "one" for names in (pins.platforms, config.platform_names))
+            found.append(f"platforms: pinned for {was}, now for {now}")
         if moved := sorted({name for name, _ in pins.requirements.items() ^ self.requirement_pins.items()}):
             found.append(f"requirements: added, dropped or changed: {', '.join(moved)}")
         pinned = [_overlay_text(pin.name, pin.enabled, pin.diagnostic) for pin in pins.overlays]

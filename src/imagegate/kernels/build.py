@@ -15,6 +15,7 @@ from imagegate.config.kernel_pins import KernelPin
 from imagegate.config.repository import Repository
 from imagegate.config.toolchain import Toolchain
 from imagegate.config.variant import VariantConfig
+from imagegate.errors import BadInput
 from imagegate.hashing import fingerprint
 from imagegate.host import storage
 from imagegate.kernels import headers
@@ -41,6 +42,8 @@ class KernelTarget:
     container_compiler: Callable[[str, Toolchain], Compiler]
     # Of the image after its template's steps and `requirements`. Every build of a torch extension calls it.
     torch: Callable[[], Torch]
+    # The image's processor, as OCI names it, where the variant asks for another than this machine's.
+    foreign: str = ""
 
 
 @dataclass(frozen=True)
@@ -99,9 +102,12 @@ def build_plans(
 
     def build(plan: KernelPlan) -> BuiltKernel:
         surroundings = target.base_key if plan.toolchain.runs_in == "base" else headers.named_files(plan)
+        if target.foreign and plan.toolchain.runs_in == "host":
+            raise no_cross_compiler(plan.toolchain_name, target.foreign)
         torch = image_torch if plan.kernel.binding else None
         inputs = plan.pin(cxx11_abi, torch=torch.label if torch else None)
-        path = cache_path(inputs, (surroundings, inputs.library, torch) if torch else surroundings)
+        context = (surroundings, inputs.library, torch) if torch else surroundings
+        path = cache_path(inputs, (context, target.foreign) if target.foreign else context)
         cached = _still_fresh(path)
         compiled = cached or compile_once(plan, inputs, torch, path)
         modules = tuple(module.pin for module in compiled.modules)
@@ -115,6 +121,14 @@ def build_plans(
             return tuple(kernels.map(build, plans))
         finally:
             workers.shutdown(wait=False, cancel_futures=True)
+
+
+def no_cross_compiler(toolchain: str, architecture: str) -> BadInput:
+    """Returns the error for a toolchain of the host, which would put this machine's code into another's image."""
+    return BadInput(
+        f"the toolchain {toolchain} runs on this machine, and cannot build for linux/{architecture}",
+        remedy="Name one with `runs_in: base`, or with a builder image or a recipe that has that platform.",
+    )
 
 
 def cache_path(inputs: KernelPin, surroundings: object) -> Path:
@@ -134,7 +148,7 @@ def _still_fresh(path: Path) -> Compiled | None:
 
 
 def _remembered_abi(config: VariantConfig, target: KernelTarget) -> bool | None:
-    key = fingerprint(target.base_key, config.python, config.env)
+    key = fingerprint(target.base_key, config.python, config.env, *filter(None, [target.foreign]))
     path = storage.cache_dir() / "kernels" / f"abi-{key}.json"
     try:
         abi: bool | None = msgspec.json.decode(path.read_bytes(), type=bool | None)

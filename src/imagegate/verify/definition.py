@@ -1,5 +1,7 @@
 """The hash of a stage's whole definition. Evidence holds it, and goes stale when it changes."""
 
+from dataclasses import replace
+
 from msgspec import structs
 
 from imagegate.config.stages import BaseStage
@@ -13,7 +15,15 @@ from imagegate.verify.checks.protocol import check_of
 def definitions(variant: Variant, version: int | None = None) -> dict[str, str]:
     """Returns each stage's hash, as of today's version of its check or of `version`. It needs no engine."""
     check_proofs(variant)
-    return {stage.name: _definition(variant, stage, version or stage.version) for stage in variant.stages}
+    pins = variant.pins
+    # One hash for all platforms, since the gate judges their index as one.
+    views = [replace(variant, pins=pins.on(name)) for name in sorted(pins.platforms)] or [variant]
+
+    def of(stage: BaseStage) -> str:
+        hashes = [_definition(view, stage, version or stage.version) for view in views]
+        return hashes[0] if len({*hashes}) == 1 else fingerprint(hashes)
+
+    return {stage.name: of(stage) for stage in variant.stages}
 
 
 def stage_files(variant: Variant, stage: BaseStage) -> dict[str, bytes]:

@@ -149,6 +149,8 @@ class Evidence(msgspec.Struct, frozen=True, kw_only=True):
     pods: tuple[PodRecord, ...] | msgspec.UnsetType = msgspec.UNSET
     # As `linux/amd64`. It tells the platforms of an index apart where the engine knows them by one ID.
     platform: str = ""
+    # Set where the stage ran under an emulator of that platform.
+    emulated: bool | msgspec.UnsetType = msgspec.UNSET
     # The stage's results and dismissals that the registry had when this ran, which order them without a clock.
     follows: tuple[str, ...] = ()
     against: Against | None = None

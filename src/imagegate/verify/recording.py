@@ -72,6 +72,7 @@ class Recorder:
             device=plan.device.description if plan.device.available else "none",
             pods=finding.pods or UNSET,
             platform=f"linux/{self.image.architecture}",
+            emulated=plan.device.emulated or UNSET,
             follows=self.follows.get(plan.stage.name, ()),
             against=finding.against or (plan.release.against if plan.release else None),
             finished=datetime.now(timezone.utc),

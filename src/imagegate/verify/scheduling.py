@@ -19,6 +19,7 @@ from imagegate.verify import results
 from imagegate.verify.checks.protocol import check_of
 from imagegate.verify.comparison import compare
 from imagegate.verify.contents.masking import masked
+from imagegate.verify.emulation import without_speed
 from imagegate.verify.evidence import Finding
 from imagegate.verify.executors.lookup import interrupt_executors
 from imagegate.verify.executors.protocol import NotRun
@@ -112,7 +113,9 @@ class Scheduler:
             return Finding(result="not-run", summary=plan.device.description, conclusive=False), 0.0
         wait(after)
         stage, check = plan.stage, check_of(plan.stage, self.variant)
-        title = f"Stage {stage.name} of {self.variant.name}" + (f" (control: {control})" if control else "")
+        title = f"Stage {stage.name} of {self.variant.name}{self.variant.on_platform}" + (
+            f" (control: {control})" if control else ""
+        )
         with plan.executor.turn(stage, self._stopping) as turn:
             started = turn.executor.clock()
             try:
@@ -122,6 +125,11 @@ class Scheduler:
                     )
             except NotRun as trouble:
                 finding = Finding(result="not-run", summary=trouble.in_lines, conclusive=False)
+            finding = (
+                without_speed(finding, bool(control) and control != UNPATCHED)
+                if plan.device.emulated
+                else finding
+            )
             finding = replace(with_read_only_advice(stage, finding), pods=tuple(turn.pods))
             return masked(finding, self.variant), turn.executor.clock() - started
 

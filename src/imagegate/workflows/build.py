@@ -18,7 +18,7 @@ from imagegate.image.build.context import Context
 from imagegate.image.build.dockerfile import instructions
 from imagegate.image.build.dockerfile.render import render_context
 from imagegate.image.build.dockerfile.template import render_template
-from imagegate.image.build.image import announce, build_image, check_reproducible, plan_image
+from imagegate.image.build.image import announce, build_variant, check_reproducible, plan_image
 from imagegate.image.build.prepare import is_prepared
 from imagegate.image.variant import Variant
 from imagegate.verify.contents.additions import largest_additions
@@ -39,6 +39,8 @@ class BuildResult(Result):
     largest: tuple[Addition, ...] | UnsetType = UNSET
     image: str | UnsetType = UNSET
     id: str | UnsetType = UNSET
+    # The name of each one's image, if there are several. The other fields are of the first.
+    platforms: dict[str, str] | UnsetType = UNSET
     docker_host: str | UnsetType = UNSET
     in_private_engine: bool = terminal_only(default=False)
 
@@ -52,31 +54,33 @@ class RenderResult(Result):
     summary: str = terminal_only()
 
 
-def build(name: str, enabled: Collection[str], reproducible: bool, dry: bool) -> BuildResult:
+def build(name: str, enabled: Collection[str], reproducible: bool, platform: str, dry: bool) -> BuildResult:
     """Builds the variant's image. Under `dry` it only checks the pins, if that takes no pull and no build."""
     variant = Variant.find(name, enabled)
     parts = ", ".join([*variant.overlays_on, *variant.config.kernels]) or "nothing added"
     summary = f"{variant.name} on {variant.pins.base}, with {parts}"
     result = BuildResult(variant.name, variant.pins.base.stand_in, variant.overlays_on, summary)
     if dry:
-        _pinned_context(variant, dry)
+        for view in variant.per_platform(platform):
+            _pinned_context(view, dry)
         return result
-    built = build_image(variant)
-    image = built.in_engine()
-    if reproducible:
-        console.note(f"Two clean builds gave one image: {check_reproducible(built)}")
+    built = build_variant(variant, platform).images
+    images = [each.in_engine() for each in built]
+    for each in built if reproducible else ():
+        console.note(f"Two clean builds gave one image{each.variant.on_platform}: {check_reproducible(each)}")
     return replace(
         result,
         reproducible=reproducible or UNSET,
-        largest=largest_additions(built),
-        image=str(built.reference),
-        id=image.handle,
-        docker_host=built.engine.host,
-        in_private_engine=built.engine.private,
+        largest=largest_additions(built[0]),
+        image=str(built[0].reference),
+        id=images[0].handle,
+        platforms={each.variant.platform: str(each.reference) for each in built} if built[1:] else UNSET,
+        docker_host=built[0].engine.host,
+        in_private_engine=built[0].engine.private,
     )
 
 
-def render(name: str, out: str, enabled: Collection[str], dry: bool) -> RenderResult:
+def render(name: str, out: str, enabled: Collection[str], platform: str, dry: bool) -> RenderResult:
     """Replaces the folder `out` with the variant's build context. It may hold nothing but an earlier context."""
     repository = Repository.find()
     name = repository.choose_variant(name)
@@ -89,7 +93,11 @@ def render(name: str, out: str, enabled: Collection[str], dry: bool) -> RenderRe
             remedy="Give --out a new or empty folder.",
         )
     variant = Variant.load(repository, name, enabled) if repository.pins_path(name).exists() else None
-    context = _pinned_context(variant, dry) if variant else _unpinned_context(repository, name)
+    context = (
+        _pinned_context(variant.per_platform(platform)[0], dry)
+        if variant
+        else _unpinned_context(repository, name)
+    )
     if context is None:
         summary = f"Would prepare the base ({variant and variant.pins.base}), and write {shown(folder)}."
     elif dry:

@@ -5,24 +5,28 @@ from dataclasses import replace
 
 from msgspec import UNSET, UnsetType
 
+from imagegate import console
 from imagegate.attest.records import now
 from imagegate.channels import uncommitted
 from imagegate.channels.events import MoveOutcome
 from imagegate.channels.images import attaching, local
+from imagegate.channels.images.earlier import of_same_inputs
+from imagegate.channels.images.pushed import PushedImage, read_image
+from imagegate.channels.images.stage_rules import rules_today
 from imagegate.channels.promotion import Overrides, PromotionRequest, assess, promote
-from imagegate.channels.push import checked_version_tag, push_image
+from imagegate.channels.push import checked_version_tag, is_built, push_image
 from imagegate.channels.session import RegistrySession
 from imagegate.errors import BadInput, ImagegateError, Refused, Unavailable
 from imagegate.gate.reasons import failure_reason
-from imagegate.image.build.image import BuiltImage
+from imagegate.gate.stage_status import stage_status
+from imagegate.image.build.image import BuiltVariant
 from imagegate.image.variant import Variant
 from imagegate.verify.executors.lookup import is_on_cluster
-from imagegate.verify.runner import ImageToVerify, StageRun
+from imagegate.verify.runner import StageRun
 from imagegate.workflows import side_by_side
 from imagegate.workflows.building import build_with_facts
 from imagegate.workflows.results import Result, terminal_only
-from imagegate.workflows.stage_images import StageImages
-from imagegate.workflows.verify import Verified, not_run_error, run_stages
+from imagegate.workflows.verify import Verified, not_run_error, verify_built, verify_existing
 
 
 class Planned(Result):
@@ -88,11 +92,18 @@ def release(
     if dry:
         return plan
     built = _build(session, variant)
-    result = _verified(session, built, channels, force)
+    holder = session.home.client.manifest(tag) if tag else None
+    is_taken = holder and not is_built(session.home, holder, built)
+    if earlier := of_same_inputs(session, built, tag, holder) if holder and is_taken else None:
+        result = _verified_earlier(session, variant, tag, earlier, force)
+    else:
+        result = _verified(session, built, channels, force)
     if result.error:
         return result
     try:
-        result = replace(_pushed(session, built, tag, result), channels={}, unverified=())
+        result = replace(
+            result if earlier else _pushed(session, built, tag, result), channels={}, unverified=()
+        )
         for channel in channels:
             request = PromotionRequest(str(result.tag), channel, Overrides(allow_dirty=allow_dirty), not tag)
             result = _promoted(session, variant, result, request, to)
@@ -115,20 +126,20 @@ def _plan(
     return session, Planned(variant.name, tag or None, channels, session.registry(None))
 
 
-def _build(session: RegistrySession, variant: Variant) -> BuiltImage:
+def _build(session: RegistrySession, variant: Variant) -> BuiltVariant:
     session.signer(None)
     session.home.client.prepare_push()
     return build_with_facts(variant)
 
 
-def _verified(session: RegistrySession, built: BuiltImage, channels: Sequence[str], force: bool) -> Released:
+def _verified(
+    session: RegistrySession, built: BuiltVariant, channels: Sequence[str], force: bool
+) -> Released:
     """With an error for each failure, of this run or an earlier one, that nobody has answered for."""
     variant, before = built.variant, local.read_local(session, built)
     policies = [session.config.channel(name) for name in channels]
-    images = StageImages.of(built, variant.stages)
-    image = ImageToVerify.of(built, images.ready)
-    runs = run_stages(variant, images, image, (), force, before, policies) if variant.stages else []
-    result, after = Released.of(variant.name, runs), local.known_here(built, before.pushed)
+    runs = verify_built(built, (), force, before, policies) if variant.stages else []
+    result, after = Released.of(variant, runs), local.known_here(built, before.pushed)
     failures = [failure_reason(status, variant.flags) for status in after.stages if status.state == "failed"]
     if failures and after.pushed:
         # So that a failure reaches an image which passed before, and was pushed then.
@@ -136,6 +147,29 @@ def _verified(session: RegistrySession, built: BuiltImage, channels: Sequence[st
     problem = f"{len(failures)} of {len(runs)} stages failed"
     return replace(
         result, error=Refused(problem, failures) if failures else _left_unrun(variant, runs, after)
+    )
+
+
+def _verified_earlier(
+    session: RegistrySession, variant: Variant, tag: str, earlier: PushedImage, force: bool
+) -> Released:
+    """The same for the image that has the tag already, which takes the place of the one just built."""
+    reference = session.home.repository.with_digest(earlier.digest)
+    console.note(f"{tag} names an image of the same inputs already, so the release goes on with {reference}")
+    runs = verify_existing(variant, str(reference), (), force)[1] if variant.stages else []
+    session.home.refresh()
+    rules = rules_today(
+        session, read_image(session, earlier.manifest, [session.home], session.keyring(None)), ()
+    )
+    stages = (stage_status(rule, rules.records, now()) for rule in rules.stages)
+    failures = [failure_reason(status, variant.flags) for status in stages if status.state == "failed"]
+    return replace(
+        Released.of(variant, runs),
+        digest=earlier.digest,
+        tag=tag,
+        reference=str(reference.with_tag(tag)),
+        changed=not all(run.cached for run in runs),
+        error=Refused(f"{len(failures)} of {len(runs)} stages failed", failures) if failures else None,
     )
 
 
@@ -151,7 +185,7 @@ def _left_unrun(variant: Variant, runs: Sequence[StageRun], known: local.LocalIm
     return not_run_error(unrun, len(runs), remedy)
 
 
-def _pushed(session: RegistrySession, built: BuiltImage, tag: str, result: Released) -> Released:
+def _pushed(session: RegistrySession, built: BuiltVariant, tag: str, result: Released) -> Released:
     pushed = push_image(session, built, tag or None)
     return replace(
         result,

@@ -21,7 +21,7 @@ from imagegate.config.pins import Pins
 from imagegate.config.reading.text import shown
 from imagegate.errors import BadInput, Drift
 from imagegate.host import storage
-from imagegate.image.build.image import BuiltImage
+from imagegate.image.build.image import BuiltVariant
 from imagegate.image.labels import BuildLabels
 from imagegate.image.variant import Variant
 from imagegate.report.formats.junit import render_junit
@@ -179,21 +179,23 @@ def _promotions(session: RegistrySession, channel: str) -> list[ChannelMove]:
     return [move.value for move in log.moves if move.trusted and move.value.action == "promotion"]
 
 
-def local_overview(built: BuiltImage) -> Overview:
+def local_overview(built: BuiltVariant) -> Overview:
     """Returns the overview from this machine's results, which is all there is of an image that is not pushed."""
     image = known_here(built)
-    variant = built.variant
+    variant, first = built.variant, built.images[0]
     rules = [rule for rule in image.rules if rule.definitions or rule.upheld]
     stages = stage_results(rules, image.records, (), (), now())
     return Overview(
         variant=variant.name,
-        digest=built.image.id,
+        digest=built.id,
         verdict=local_verdict(stages),
         stages=stages,
-        cautions=tuple(_rehearsal_cautions(BuildLabels.read(built.image.labels))),
+        cautions=tuple(_rehearsal_cautions(BuildLabels.read(first.image.labels))),
         commit=current_commit(variant.repository.root, uncommitted_files(variant)),
         pins=variant.pins,
-        patches=patches(built.originals, built.patched.files, variant.pins.overlays, variant.overlays_on),
+        patches=patches(
+            first.originals, first.patched.files, first.variant.pins.overlays, variant.overlays_on
+        ),
         written=now(),
         is_pushed=False,
     )

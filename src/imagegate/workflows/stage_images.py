@@ -9,6 +9,7 @@ from imagegate.channels.session import RegistrySession
 from imagegate.config.stages import BaseStage
 from imagegate.engine.client import Engine, Image
 from imagegate.engine.connect import connect
+from imagegate.errors import BadInput
 from imagegate.image.build.image import BuiltImage
 from imagegate.image.oci.image import OciImage
 from imagegate.image.variant import Variant
@@ -61,6 +62,8 @@ class StageImages:
 
     def fetch(self, reference: Reference, stages: Iterable[BaseStage] | None = None) -> Image:
         """Returns a registry's image for these stages, or all. It is pulled only if one of them runs on an engine."""
+        if self.variant.platform:
+            reference = _narrowed(reference, self.variant)
         if self._any_on_engine(self.stages if stages is None else stages):
             engine = self.engine()
             image = engine.inspect(str(reference)) or engine.pull(reference, engine_auth(reference.host))
@@ -89,6 +92,16 @@ class StageImages:
 
     def _any_on_engine(self, stages: Iterable[BaseStage]) -> bool:
         return not all(is_on_cluster(self.variant, stage) for stage in stages)
+
+
+def _narrowed(reference: Reference, variant: Variant) -> Reference:
+    """Asked for an index, an engine would take its own platform."""
+    if (found := _platform_image(reference, variant.architecture)).platform != variant.platform:
+        raise BadInput(
+            f"{reference} has no image for {variant.platform}, which {variant.described_in} lists",
+            remedy="Name the platforms that it has with --platform, or release it again.",
+        )
+    return reference.with_digest(found.manifest.digest)
 
 
 def _platform_image(reference: Reference, architecture: str | None) -> PlatformImage:

@@ -15,17 +15,19 @@ from imagegate.channels.session import NothingPushed, RegistrySession
 from imagegate.config.channels import Channel
 from imagegate.config.cluster import cluster_address
 from imagegate.engine.client import Image
+from imagegate.engine.connect import connect
 from imagegate.errors import BadInput, ImagegateError, Reason, Refused, Unavailable, suggest
 from imagegate.gate import judge
 from imagegate.gate.reasons import failure_reason
 from imagegate.gate.stage_status import ids_by_stage, is_worth_reusing
 from imagegate.image.build.controls import build_controls
-from imagegate.image.build.image import announce
+from imagegate.image.build.image import BuiltVariant, announce
 from imagegate.image.inputs import inputs_as_pushed, is_built_from
 from imagegate.image.labels import BuildLabels
-from imagegate.image.proofs import UNPATCHED, compared_channel
+from imagegate.image.proofs import UNPATCHED, compared_channel, pushed_key
 from imagegate.image.variant import Variant
 from imagegate.reference import Reference
+from imagegate.registry.images import platform_images
 from imagegate.verify import runner
 from imagegate.verify.definition import definitions
 from imagegate.verify.evidence import Against, Evidence, Measurement, PodRecord
@@ -49,6 +51,9 @@ class StageSummary:
     device: str
     seconds: float
     pods: tuple[PodRecord, ...] | UnsetType
+    # These two are set for a variant that lists its platforms.
+    platform: str | UnsetType
+    emulated: bool | UnsetType
 
 
 class Verified(Result):
@@ -62,14 +67,20 @@ class Verified(Result):
     runs: Sequence[tuple[Evidence, bool]] = terminal_only(default=())
 
     @classmethod
-    def of(cls: type[V], variant: str, runs: Sequence[runner.StageRun], image: str | UnsetType = UNSET) -> V:
+    def of(
+        cls: type[V], variant: Variant, runs: Sequence[runner.StageRun], image: str | UnsetType = UNSET
+    ) -> V:
         """Returns the result that lists these runs."""
-        pairs = [(run.evidence, run.cached) for run in runs]
+        pairs, is_listed = [(run.evidence, run.cached) for run in runs], bool(variant.config.platforms)
         stages = [
-            StageSummary(e.stage, e.result, cached, e.summary, e.measurements, e.device, e.seconds, e.pods)
+            StageSummary(
+                *(e.stage, e.result, cached, e.summary, e.measurements, e.device, e.seconds, e.pods),
+                platform=e.platform if is_listed else UNSET,
+                emulated=bool(e.emulated) if is_listed else UNSET,
+            )
             for e, cached in pairs
         ]
-        return cls(variant, image, stages, runs=pairs)
+        return cls(variant.name, image, stages, runs=pairs)
 
 
 def verify(
@@ -79,30 +90,29 @@ def verify(
     enabled: Collection[str],
     force: bool,
     runs_on: str,
+    platform: str,
     dry: bool,
 ) -> Verified:
     """Runs the named stages, or all. The result has an error if one failed or could not run."""
     variant = _moved(Variant.find(name, enabled), runs_on)
     definitions(variant)
+    variant.per_platform(platform)
     # An image that was built elsewhere may switch on the overlay that a stage goes with.
     chosen = runner.select_stages(variant, stages) if dry or not image else ()
     if dry:
         return Verified(variant.name, would_run=[stage.name for stage in chosen])
     if image:
         flags = f"--variant={variant.name} --image={image}"
-        exact_name, runs = _verify_existing(variant, image, stages, force)
+        exact_name, runs = verify_existing(variant, image, stages, force, platform)
     else:
-        built, flags = build_with_facts(variant), variant.flags
-        exact_name, known = str(built.reference), local_image.known_here(built)
-        images = StageImages.of(built, chosen)
-        runs = run_stages(
-            variant, images, runner.ImageToVerify.of(built, images.ready), stages, force, known, ()
-        )
+        built, flags = build_with_facts(variant, platform), variant.flags
+        exact_name, known = str(built.images[0].reference), local_image.known_here(built)
+        runs = verify_built(built, stages, force, known, ())
         passed = {run.evidence.stage for run in runs if run.evidence.result == "passed"}
         for status in (status for status in known.stages if status.is_standing and status.stage in passed):
             console.warn(f"no pass undoes an earlier failure of this image.\n{failure_reason(status, flags)}")
     return replace(
-        Verified.of(variant.name, runs, exact_name), error=_error([run.evidence for run in runs], flags)
+        Verified.of(variant, runs, exact_name), error=_error([run.evidence for run in runs], flags)
     )
 
 
@@ -119,7 +129,23 @@ def _moved(variant: Variant, runs_on: str) -> Variant:
     return replace(variant, config=structs.replace(variant.config, stages=stages))
 
 
-def run_stages(
+def verify_built(
+    built: BuiltVariant,
+    names: Collection[str],
+    force: bool,
+    known: local_image.LocalImage,
+    channels: Collection[Channel],
+) -> list[runner.StageRun]:
+    """Runs the named stages, or all, on one platform's image after another."""
+    runs = []
+    for each in built.images:
+        images = StageImages.of(each, runner.select_stages(each.variant, names))
+        subject = runner.ImageToVerify.of(each, images.ready)
+        runs += _run_stages(each.variant, images, subject, names, force, known, channels)
+    return runs
+
+
+def _run_stages(
     variant: Variant,
     images: StageImages,
     image: runner.ImageToVerify,
@@ -158,6 +184,10 @@ def _release_in(channel: str, variant: Variant, images: StageImages, image: Imag
     except NothingPushed:
         manifest = None
     against = Against(channel=channel, digest=manifest.digest if manifest else None)
+    if manifest and variant.platform:
+        # A platform that the release lacks has nothing to be compared with.
+        held = platform_images(session.store(channel).client, manifest)
+        manifest = next((each.manifest for each in held if each.platform == variant.platform), None)
     if manifest is None or is_image(manifest, image):
         return Compared(channel, None, against)
     reference = session.store(channel).repository.with_digest(manifest.digest)
@@ -175,8 +205,11 @@ def _remedy(evidence: Evidence, flags: str) -> str:
 
 def _error(results: Sequence[Evidence], flags: str) -> ImagegateError | None:
     """A verdict goes before a lack. `flags` name the image to `verify`."""
+    has_several = len({evidence.platform for evidence in results}) > 1
     reasons = [
-        Reason("failed", e.stage, f"{e.stage}: {e.summary}", _remedy(e, flags))
+        Reason(
+            "failed", e.stage, f"{e.stage}{f' on {e.platform}' * has_several}: {e.summary}", _remedy(e, flags)
+        )
         for e in results
         if e.result == "failed"
     ]
@@ -198,10 +231,22 @@ def not_run_error(unrun: Sequence[Evidence], total: int, remedy: str) -> Unavail
     return Unavailable(problem, details=details, remedy=remedy) if unrun else None
 
 
-def _verify_existing(
-    variant: Variant, text: str, stages: Collection[str], force: bool
+def verify_existing(
+    variant: Variant, text: str, stages: Collection[str], force: bool, platform: str = ""
 ) -> tuple[str, list[runner.StageRun]]:
     """Returns the image's exact name, and the results. An image in the variant's registry gets them attached."""
+    views = variant.per_platform(platform)
+    if views[1:] and not find_registry_image(variant.repository, variant.name, text):
+        # An engine's own image has one platform.
+        local = connect(variant.config.runs_on).inspect(text)
+        views = tuple(each for each in views if local and each.architecture == local.architecture) or views
+    found = [_verify_platform(each, text, stages, force) for each in views]
+    return found[0][0], [run for _, runs in found for run in runs]
+
+
+def _verify_platform(
+    variant: Variant, text: str, stages: Collection[str], force: bool
+) -> tuple[str, list[runner.StageRun]]:
     # Which stages exist depends on the overlays that the image has on, so each that may is counted here.
     images = StageImages(variant, [s for s in variant.config.stages if not stages or s.name in stages])
     local = images.engine().inspect(text) if images.needs_engine else None
@@ -223,9 +268,9 @@ def _verify_existing(
     labels = BuildLabels.read(image.labels)
     switched = [overlay for overlay in labels.enabled if overlay in variant.config.overlays]
     loaded = Variant.load(variant.repository, variant.name, [*variant.enabled, *switched])
-    variant = replace(loaded, config=variant.config)
+    variant = replace(variant, enabled=loaded.enabled)
     announce(variant)
-    known = local_image.known_of(variant, image, published.pushed if published else None)
+    known = local_image.known_of(variant, [image], published.pushed if published else None)
     build = known.records.build
     inputs = inputs_as_pushed(variant, labels, build.ignored_inputs if build else {})
     if not is_built_from(labels, inputs):
@@ -235,13 +280,14 @@ def _verify_existing(
         )
 
     def controls(keys: Collection[str]) -> Mapping[str, Image]:
-        pushed = published.controls if published else {}
-        fetched = {key: images.fetch(pushed[key]) for key in keys if key in pushed}
-        unpushed = build_controls(variant, [key for key in keys if key not in pushed])
+        pushed = {key: published and published.controls.get(pushed_key(variant, key)) for key in keys}
+        fetched = {key: images.fetch(reference) for key, reference in pushed.items() if reference}
+        unpushed = build_controls(variant, [key for key in keys if key not in fetched])
         return {**fetched, **{key: images.ready(control) for key, control in unpushed.items()}}
 
-    subject = runner.ImageToVerify(image, name, controls, lambda: build.base if build else None, inputs)
-    runs = run_stages(
+    base = build.other_bases.get(f"linux/{image.architecture}", build.base) if build else None
+    subject = runner.ImageToVerify(image, name, controls, lambda: base, inputs)
+    runs = _run_stages(
         variant, images, subject, stages, force, known, variant.repository.config().channels.values()
     )
     if published:

@@ -56,7 +56,7 @@ class _Harvest(Exercise):
 
 def warm_up(name: str, enabled: Collection[str], wanted: Collection[str], dry: bool) -> WarmUp:
     """Writes an archive for each `warm` stage, or each that is `wanted`. Raises Refused if a server fails its stage."""
-    variant = Variant.find(name, enabled)
+    variant = Variant.find(name, enabled).per_platform()[0]
     known = {stage.name: stage for stage in variant.stages if isinstance(stage, WarmStage)}
     if not variant.config.compile_caches or not known:
         raise BadInput(

@@ -74,6 +74,17 @@ def test_a_release_from_its_first_push_to_its_rollback(mini, remote, proxy, slim
     assert remote.resolve("stable") == first["digest"]
 
 
+def test_release_goes_on_with_the_image_of_the_same_inputs_that_has_its_tag(mini):
+    first = mini.run("push", "--tag=v1", "--json").json
+    # Labels are no input, and give another image.
+    mini.edit("images/mini/image.yaml", "overlays:", "labels: {team: ours}\noverlays:")
+    assert mini.run("push", "--tag=v1", "--json", status=4).reasons == {("tag-taken", None)}
+    released = mini.run("release", "--tag=v1", "--to=stable", "--json")
+    assert (released.json["digest"], set(released.stages.values())) == (first["digest"], {"passed"})
+    mini.edit("images/mini/image.yaml", "overlays:", "env: {MODE: other}\noverlays:")
+    assert mini.run("release", "--tag=v1", "--json", status=4).reasons == {("tag-taken", None)}
+
+
 def test_fault_20_a_push_fails_inside_a_200_stream(mini, remote, proxy, slim_base):
     mini.write({"images/mini/image.yaml": FILES_ONLY.format(base=slim_base)})
     mini.run("pin")

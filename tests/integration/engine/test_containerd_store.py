@@ -39,7 +39,8 @@ def python_step(code):
 
 
 def pinned_base(workspace):
-    return yaml.safe_load((workspace.root / "pins/mini.yaml").read_text())["base"]
+    pin = yaml.safe_load((workspace.root / "pins/mini.yaml").read_text())["base"]
+    return {key: value for key, value in pin.items() if key != "instead_of"}
 
 
 @pytest.fixture(scope="module")

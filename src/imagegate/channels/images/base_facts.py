@@ -24,7 +24,7 @@ from imagegate.errors import Unavailable
 from imagegate.hashing import fingerprint, sha256
 from imagegate.host import blobs
 from imagegate.image import facts
-from imagegate.image.base.opening import engine_access
+from imagegate.image.base.opening import engine_access, open_base
 from imagegate.image.build.context import File
 from imagegate.image.build.image import BuiltImage
 from imagegate.image.oci.layer import StoredBlob, reader
@@ -106,8 +106,7 @@ def fetch(variant: Variant, pins: Pins | None = None) -> None:
     base = variant.pins.base
     if not (base.reference and base.digest):
         return
-    engine = engine_access(variant).find_running()
-    if engine and engine.inspect(str(Reference.parse(base.reference).with_digest(base.digest))):
+    if all(map(_is_in_engine, variant.per_platform())):
         return
     session = RegistrySession(variant.repository, variant.name)
     with suppress(Unavailable, NothingPushed), console.step("Looking for what is known of the base"):
@@ -118,12 +117,27 @@ def fetch(variant: Variant, pins: Pins | None = None) -> None:
                 return
 
 
+def _is_in_engine(variant: Variant) -> bool:
+    if (engine := engine_access(variant).find_running()) is None:
+        return False
+    with suppress(Unavailable):
+        base = variant.pins.base
+        reference = Reference.parse(str(base.reference)).with_digest(str(base.digest))
+        return (
+            open_base(variant).is_at_hand()
+            if variant.platform
+            else engine.inspect(str(reference)) is not None
+        )
+    return False
+
+
 def _take(store: AttestationStore, manifest: Manifest, pins: Pins) -> bool:
     document, archive = (StoredBlob(str(store.repository), blob) for blob in manifest.layers[:2])
     found = msgspec.json.decode(b"".join(document.chunks()), type=_Facts)
-    pinned_under, hashes = _pinned(pins)
-    differing = [path for path, digest in hashes.items() if found.hashes.get(path, digest) != digest]
-    if differing and found.pinned_under == pinned_under:
+    hashes = dict(_pinned(pins.on(platform)) for platform in pins.platforms or [""]).get(
+        found.pinned_under, {}
+    )
+    if differing := [path for path, digest in hashes.items() if found.hashes.get(path, digest) != digest]:
         console.warn(f"what {store.repository} knows of the base differs from the pins, as in {differing[0]}")
         return False
     # Each goes into the cache under its own hash, so nothing can pass for another file.
@@ -144,4 +158,4 @@ def _pinned(pins: Pins) -> tuple[str, dict[str, str | None]]:
     by_place = {
         places[0]: hashes[path] for path, places in pins.locations.items() if places and path in hashes
     }
-    return fingerprint(pins.base.digest, pins.requirements), by_place
+    return fingerprint(pins.base.digest, pins.requirements, pins.platform), by_place

@@ -12,7 +12,7 @@ from imagegate.channels.session import NothingPushed, RegistrySession
 from imagegate.engine.client import Image
 from imagegate.gate import judge
 from imagegate.gate.stage_status import StageRule, StageStatus, stage_status
-from imagegate.image.build.image import BuiltImage
+from imagegate.image.build.image import BuiltVariant
 from imagegate.image.labels import BuildLabels
 from imagegate.image.variant import Variant
 
@@ -35,10 +35,10 @@ class LocalImage:
         return [stage_status(rule, self.records, now()) for rule in self.rules]
 
 
-def read_local(session: RegistrySession, built: BuiltImage) -> LocalImage:
+def read_local(session: RegistrySession, built: BuiltVariant) -> LocalImage:
     """Returns what this machine and the registry know of the image."""
     try:
-        builds = earlier_builds(session, built.image.id)
+        builds = earlier_builds(session, built.id)
     except NothingPushed:
         builds = []
     manifest = session.home.client.manifest(builds[-1].digest) if builds else None
@@ -47,15 +47,18 @@ def read_local(session: RegistrySession, built: BuiltImage) -> LocalImage:
     )
 
 
-def known_here(built: BuiltImage, pushed: PushedImage | None = None) -> LocalImage:
+def known_here(built: BuiltVariant, pushed: PushedImage | None = None) -> LocalImage:
     """Returns what this machine knows of the image, beside what `pushed` says. It asks no registry."""
-    return known_of(built.variant, built.image, pushed)
+    return known_of(built.variant, [each.image for each in built.images], pushed, built.id)
 
 
-def known_of(variant: Variant, image: Image, pushed: PushedImage | None) -> LocalImage:
-    """Returns the same for any image in an engine."""
-    labels, signed = BuildLabels.read(image.labels), pushed.records if pushed else Attestations()
-    results = unsigned.local_results(variant.name, [image.id])
+def known_of(
+    variant: Variant, images: Sequence[Image], pushed: PushedImage | None, joined_id: str = ""
+) -> LocalImage:
+    """Returns the same for any image, or for one of each platform, which then have a `joined_id`."""
+    labels, signed = BuildLabels.read(images[0].labels), pushed.records if pushed else Attestations()
+    platforms: dict[str, tuple[str, ...]] = {f"linux/{image.architecture}": (image.id,) for image in images}
+    results = unsigned.local_results(variant.name, [image.id for image in images])
     asked = policy.policy_for(
         variant,
         labels,
@@ -64,10 +67,10 @@ def known_of(variant: Variant, image: Image, pushed: PushedImage | None) -> Loca
     )
     attachments = [
         *unsigned.unlapsed(results, asked.live, variant),
-        *unsigned.kept_decisions(image.id, variant.name),
+        *unsigned.kept_decisions(joined_id or images[0].id, variant.name),
     ]
     records = unsigned.with_unsigned(signed, attachments)
-    return LocalImage(pushed, attachments, records, judge.stage_rules(asked, [labels], {}, records))
+    return LocalImage(pushed, attachments, records, judge.stage_rules(asked, [labels], platforms, records))
 
 
 def earlier_builds(session: RegistrySession, image_id: str) -> list[Build]:

@@ -1,11 +1,23 @@
 """Storing an image in a registry by its digest, before anything is signed about it."""
 
+from collections.abc import Sequence
+
+import msgspec
+from msgspec.structs import replace
+
 from imagegate.attest.entries import TAG_PREFIX
 from imagegate.attest.records import short
 from imagegate.attest.store import AttestationStore
 from imagegate.image.oci.pushing import push_blobs
 from imagegate.image.oci.stacked import StackedImage
-from imagegate.registry.manifests import Manifest
+from imagegate.registry.manifests import (
+    DOCKER_LIST,
+    DOCKER_MANIFEST,
+    OCI_INDEX,
+    Manifest,
+    ManifestContent,
+    Platform,
+)
 
 
 def upload(store: AttestationStore, image: StackedImage) -> Manifest:
@@ -16,6 +28,19 @@ def upload(store: AttestationStore, image: StackedImage) -> Manifest:
     if found and found.content.config and found.content.config.digest == image.summary.id:
         return found
     return keep(store, push_blobs(image, store.client), image.summary.id)
+
+
+def upload_joined(store: AttestationStore, images: Sequence[StackedImage]) -> Manifest:
+    """Returns the manifest of the one image, or else an index of them all, which it pushes with them."""
+    manifests = [upload(store, image) for image in images]
+    if len(manifests) == 1:
+        return manifests[0]
+    children = tuple(
+        replace(manifest.descriptor, platform=msgspec.convert(image.config, Platform))
+        for image, manifest in zip(images, manifests, strict=True)
+    )
+    kind = DOCKER_LIST if all(child.media_type == DOCKER_MANIFEST for child in children) else OCI_INDEX
+    return keep(store, Manifest.of(ManifestContent(schema_version=2, media_type=kind, manifests=children)))
 
 
 def keep(store: AttestationStore, manifest: Manifest, name: str = "") -> Manifest:

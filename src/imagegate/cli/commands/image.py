@@ -12,12 +12,13 @@ from imagegate.workflows import build, warming
 @command(
     "invoke render --variant=cpu --out=/tmp/context",
     out="The folder to write. Default: build/context/VARIANT.",
+    platform="Which of the variant's `platforms`. Default: the first.",
 )
 def render(
-    variant: str = "", out: str = "", enable: Sequence[str] = (), dry: bool = False
+    variant: str = "", out: str = "", enable: Sequence[str] = (), platform: str = "", dry: bool = False
 ) -> build.RenderResult:
     """Write the build context, which plain `docker build` takes on any machine that has the base."""
-    result = build.render(variant, out, listed(enable), dry)
+    result = build.render(variant, out, listed(enable), platform, dry)
     console.say(result.summary)
     return result
 
@@ -25,12 +26,17 @@ def render(
 @command(
     "invoke build-image --variant=bi100",
     check_reproducible="Also build twice with no cache, and exit 4 unless both give one image.",
+    platform="Build only this one of the variant's `platforms`.",
 )
 def build_image(
-    variant: str = "", enable: Sequence[str] = (), check_reproducible: bool = False, dry: bool = False
+    variant: str = "",
+    enable: Sequence[str] = (),
+    check_reproducible: bool = False,
+    platform: str = "",
+    dry: bool = False,
 ) -> build.BuildResult:
     """Check the pins, apply the overlays, build the kernels, and build the image."""
-    result = build.build(variant, listed(enable), check_reproducible, dry)
+    result = build.build(variant, listed(enable), check_reproducible, platform, dry)
     if result.largest:
         console.note("The largest things that it adds to its base:")
         for addition in result.largest:
@@ -39,7 +45,10 @@ def build_image(
         console.note(
             f"The image is in imagegate's private engine: export DOCKER_HOST={result.docker_host}", "dim"
         )
-    console.say(result.image or f"Would build {result.summary}.")
+    names = (
+        result.platforms.values() if result.platforms else [result.image or f"Would build {result.summary}."]
+    )
+    console.say("\n".join(names))
     return result
 
 

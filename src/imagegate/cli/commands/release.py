@@ -20,6 +20,7 @@ from imagegate.workflows import verify as verifying
     image="Verify this image, and build none. A registry's image gets the signed results attached.",
     force="Run stages that have passed already on this image, check and device.",
     runs_on="Run the stages there this time: `kubernetes://CONTEXT/NAMESPACE`, a Docker context, or a host URL.",
+    platform="Run the stages only for this one of the variant's `platforms`.",
 )
 def verify(
     variant: str = "",
@@ -28,10 +29,11 @@ def verify(
     enable: Sequence[str] = (),
     force: bool = False,
     runs_on: str = "",
+    platform: str = "",
     dry: bool = False,
 ) -> verifying.Verified:
     """Run the variant's stages in containers, building the image first if need be."""
-    result = verifying.verify(variant, listed(stage), image, listed(enable), force, runs_on, dry)
+    result = verifying.verify(variant, listed(stage), image, listed(enable), force, runs_on, platform, dry)
     if result.would_run:
         console.say(
             f"Would run {', '.join(result.would_run)} on {image or f'the image of {result.variant}'}."

@@ -8,7 +8,9 @@ from imagegate import console
 from imagegate.config.recipe import Debian
 from imagegate.engine import builder
 from imagegate.engine.client import Engine, Image
+from imagegate.engine.loading import load_layers
 from imagegate.errors import Unavailable
+from imagegate.hashing import sha256_of_file
 from imagegate.host import process, storage
 from imagegate.image.build.dockerfile import instructions
 from imagegate.reference import Reference
@@ -47,10 +49,16 @@ def _bootstrap(engine: Engine, debian: Debian, name: Reference) -> Image:
             raise Unavailable(
                 f"mmdebstrap could not install Debian {debian.suite}",
                 details=result.tail(8),
-                remedy="Check the recipe's package names, and that `apt-get update` works on this host.",
+                remedy="Check the recipe's package names, and that `apt-get update` works on this host. "
+                "Another processor's Debian needs the packages arch-test and qemu-user-static.",
             )
         step.detail = "importing"
-        return engine.import_root(archive, name, [f"ENV PATH={_PATH}", 'CMD ["/bin/sh"]'])
+        # Docker 20.10's `import` would call any root its own architecture's.
+        layers, settings = (
+            {archive: f"sha256:{sha256_of_file(archive)}"},
+            {"Env": [f"PATH={_PATH}"], "Cmd": ["/bin/sh"]},
+        )
+        return load_layers(engine, name, layers, settings, debian.architecture, f"mmdebstrap {debian.suite}")
 
 
 def sources(suite: str) -> list[str]:
@@ -78,4 +86,10 @@ def _from_image(engine: Engine, debian: Debian, name: Reference) -> Image:
     with storage.scratch_directory() as folder:
         Path(folder, "Dockerfile").write_text("\n".join(steps) + "\n")
         title = f"Installing packages on Debian {debian.suite}"
-        return builder.build(engine, folder, lambda _: name, title, builder.Options(network=True))
+        return builder.build(
+            engine,
+            folder,
+            lambda _: name,
+            title,
+            builder.Options(network=True, architecture=debian.architecture),
+        )

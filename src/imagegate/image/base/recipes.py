@@ -1,7 +1,9 @@
 """Bases that are built from a recipe, and kept in the engine under its hash."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+from msgspec import structs
 
 from imagegate.config.reading import yaml_file
 from imagegate.config.reading.requirements import read_requirements
@@ -38,6 +40,20 @@ class RecipeSource:
     requirements: list[wheels.Requirement]
     setup_wheels: list[wheels.Requirement]
     setup_files: dict[str, File]
+    # Set where a variant's platform asks for another than the recipe's own.
+    architecture: str = ""
+
+    def for_architecture(self, wanted: str) -> "RecipeSource":
+        """Returns the same recipe, to be built for this processor. With none given, it is for its own."""
+        parent, setup_base = (
+            each and each.for_architecture(wanted) for each in (self.parent, self.setup_base)
+        )
+        is_own = (
+            wanted in ("", self.recipe.debian.architecture)
+            if self.recipe.debian
+            else not (parent and parent.architecture)
+        )
+        return replace(self, parent=parent, setup_base=setup_base, architecture="" if is_own else wanted)
 
     @property
     def hash(self) -> str:
@@ -58,7 +74,7 @@ class RecipeSource:
     @property
     def reference(self) -> Reference:
         """Returns the name that the recipe's image has in the engine."""
-        return recipe_name(self.name, self.hash)
+        return recipe_name("/".join(filter(None, [self.architecture, self.name])), self.hash)
 
 
 def _file_hash(file: File, with_mode: bool) -> str:
@@ -115,8 +131,11 @@ def _build(engine: Engine, source: RecipeSource) -> Image:
         start_name, start = source.parent.reference, build_recipe(engine, source.parent)
     else:
         assert recipe.debian
-        start_name = recipe_name("debian-root", fingerprint(recipe.debian))
-        start = engine.inspect(str(start_name)) or debian.make_root(engine, recipe.debian, start_name)
+        system = structs.replace(
+            recipe.debian, architecture=source.architecture or recipe.debian.architecture
+        )
+        start_name = recipe_name("debian-root", fingerprint(system))
+        start = engine.inspect(str(start_name)) or debian.make_root(engine, system, start_name)
     if not (source.requirements or recipe.setup or recipe.env):
         engine.tag(start, source.reference)
         return start
@@ -134,7 +153,8 @@ def _build(engine: Engine, source: RecipeSource) -> Image:
                 "COPY --from=setup /out/ /",
             ]
         (context / "Dockerfile").write_text("\n".join(steps) + "\n")
-        return builder.build(engine, context, lambda _: source.reference, f"Building the base {source.name}")
+        title, options = f"Building the base {source.name}", builder.Options(architecture=start.architecture)
+        return builder.build(engine, context, lambda _: source.reference, title, options)
 
 
 def _install_step(context: Path, source: RecipeSource, platform: wheels.Platform) -> str:

@@ -80,15 +80,24 @@ def _pin_by_pulling(engine: Engine, named: str) -> BasePin:
         ) from error
 
 
+def pin_index(named: str) -> BasePin:
+    """Returns the pin of a base in a registry, and pulls none of its platforms."""
+    reference = Reference.parse(named)
+    return BasePin(reference=named, digest=reference.digest or _served_digest(reference))
+
+
 def _served_digest(reference: Reference) -> str:
     if digest := Client(reference).resolve(reference.tag or "latest"):
         return digest
     raise Unavailable(f"{reference} is not in its registry", details=["A mirror may have served it."])
 
 
-def find_base(repository: Repository, engine: Engine, pin: BasePin, variant: str) -> Base | None:
+def find_base(
+    repository: Repository, engine: Engine, pin: BasePin, variant: str, architecture: str = ""
+) -> Base | None:
     """Returns the pinned base if the engine has it. Raises Drift if a local image or a recipe has changed."""
-    name = str(_pinned_recipe(repository, pin, variant).reference) if pin.recipe else _image_name(pin)
+    source = _pinned_recipe(repository, pin, variant).for_architecture(architecture) if pin.recipe else None
+    name = str(source.reference) if source else _image_name(pin)
     image = engine.inspect(name)
     if pin.id and (image is None or image.id != pin.id):
         raise Drift(
@@ -99,12 +108,14 @@ def find_base(repository: Repository, engine: Engine, pin: BasePin, variant: str
     return Base(image, name) if image else None
 
 
-def obtain_base(repository: Repository, engine: Engine, pin: BasePin, variant: str) -> Base:
+def obtain_base(
+    repository: Repository, engine: Engine, pin: BasePin, variant: str, architecture: str = ""
+) -> Base:
     """Returns the pinned base, which it pulls or builds if the engine lacks it."""
-    if base := find_base(repository, engine, pin, variant):
+    if base := find_base(repository, engine, pin, variant, architecture):
         return base
     if pin.recipe:
-        source = _pinned_recipe(repository, pin, variant)
+        source = _pinned_recipe(repository, pin, variant).for_architecture(architecture)
         return Base(build_recipe(engine, source), str(source.reference))
     reference = Reference.parse(name := _image_name(pin))
     return Base(engine.pull(reference, engine_auth(reference.host)), name)

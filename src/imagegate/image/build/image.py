@@ -11,6 +11,7 @@ from imagegate import console
 from imagegate.engine.client import Engine, Image
 from imagegate.engine.difference import first_difference
 from imagegate.errors import Reason, Refused
+from imagegate.hashing import fingerprint
 from imagegate.host.blobs import Contents
 from imagegate.image.base.opening import open_base
 from imagegate.image.build.assemble import assemble
@@ -78,10 +79,24 @@ class BuiltImage:
         return self.plan.prepared.surveyor.survey(packages=True).packages
 
 
+@dataclass(frozen=True)
+class BuiltVariant:
+    """What one push holds: an image for each platform, which an index joins if there are several."""
+
+    variant: Variant
+    images: tuple[BuiltImage, ...]
+
+    @property
+    def id(self) -> str:
+        """Returns the ID of the one image, or else a hash of all their IDs."""
+        ids = [built.image.id for built in self.images]
+        return f"sha256:{fingerprint(ids)}" if ids[1:] else ids[0]
+
+
 def survey_variant(variant: Variant, pinned: bool = False, afresh: bool = False) -> SurveyedFiles:
     """Returns the files that the variant touches. With `pinned`, raises Drift for a kernel that is not as pinned."""
     # The repository's own files come first, so that a mistake in them is found before a base is pulled.
-    check_kit(variant)
+    check_kit(variant := variant.per_platform()[0])
     kernels = build_kernels(variant.repository, variant.config, kernel_target(variant))
     if pinned:
         check_pins(kernels, variant.pins.kernels, variant.name)
@@ -92,6 +107,7 @@ def survey_variant(variant: Variant, pinned: bool = False, afresh: bool = False)
 def plan_image(variant: Variant, afresh: bool = False) -> BuildPlan:
     """Returns the plan of the variant's image. Raises Drift unless every pin holds."""
     surveyed = survey_variant(variant, pinned=True, afresh=afresh)
+    variant = surveyed.prepared.variant
     check_template(surveyed.prepared)
     patched = apply_overlays(surveyed, variant.overlays_on, pinned=True)
     labels = BuildLabels(
@@ -107,10 +123,15 @@ def plan_image(variant: Variant, afresh: bool = False) -> BuildPlan:
 
 
 def build_image(variant: Variant) -> BuiltImage:
-    """Returns the variant's image. An engine is needed only for what has to run, and has not run before."""
-    announce(variant)
+    """Returns the image of the variant's first platform. An engine is needed only for what has not run before."""
     plan = plan_image(variant)
-    return BuiltImage(variant, assemble(plan), plan)
+    return BuiltImage(plan.prepared.variant, assemble(plan), plan)
+
+
+def build_variant(variant: Variant, platform: str = "") -> BuiltVariant:
+    """Returns the variant's image for each of its platforms, or for that one."""
+    announce(variant)
+    return BuiltVariant(variant, tuple(map(build_image, variant.per_platform(platform))))
 
 
 def announce(variant: Variant) -> None:

@@ -2,8 +2,8 @@
 
 from imagegate.config.toolchain import Toolchain
 from imagegate.hashing import fingerprint
-from imagegate.image.base.opening import engine_access, open_base
-from imagegate.image.base.resolve import obtain_base, pin_base
+from imagegate.host.process import host_architecture
+from imagegate.image.base.opening import engine_access, open_base, open_builder
 from imagegate.image.build.prepare import PreparedImage, prepare_image
 from imagegate.image.inspect.survey import Surveyor
 from imagegate.image.native.builder import cxx_compiler
@@ -17,7 +17,7 @@ from imagegate.kernels.plan import IMAGE_CXX
 
 def kernel_target(variant: Variant) -> KernelTarget:
     """Returns the variant's base as the kernel build sees it. Nothing is pulled or run until the build asks."""
-    repository, config, base = variant.repository, variant.config, variant.pins.base
+    config, base = variant.config, variant.pins.base
 
     def cxx11_abi() -> bool | None:
         image = open_base(variant)
@@ -32,10 +32,7 @@ def kernel_target(variant: Variant) -> KernelTarget:
             return cxx_compiler(name, toolchain, engine, prepared().image)
         if where == "base":
             return container_compiler(name, toolchain, engine, open_base(variant).in_engine())
-        builder = obtain_base(
-            repository, engine, pin_base(repository, lambda: engine, where), variant.name
-        ).image
-        return container_compiler(name, toolchain, engine, builder)
+        return container_compiler(name, toolchain, engine, open_builder(variant, where))
 
     return KernelTarget(
         fingerprint(base),
@@ -43,4 +40,5 @@ def kernel_target(variant: Variant) -> KernelTarget:
         cxx11_abi,
         compiler,
         lambda: find_torch(variant, prepared().surveyor),
+        "" if variant.architecture == host_architecture() else variant.architecture,
     )

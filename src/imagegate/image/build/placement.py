@@ -175,4 +175,4 @@ def _standing_pins(variant: Variant) -> Pins:
         stored = variant.repository.pins_if_any(variant.name)
     except BadInput:
         return variant.pins
-    return stored if stored and stored.base == variant.pins.base else variant.pins
+    return stored.on(variant.platform) if stored and stored.base == variant.pins.base else variant.pins

@@ -74,7 +74,9 @@ def check_kit(variant: Variant) -> None:
 
 def is_prepared(variant: Variant, engine: Engine) -> bool:
     """Returns whether the base is in the engine and serves as it is, so that `--dry` may look into it."""
-    if (base := find_base(variant.repository, engine, variant.pins.base, variant.name)) is None:
+    if (
+        base := find_base(variant.repository, engine, variant.pins.base, variant.name, variant.architecture)
+    ) is None:
         return False
     if variant.config.source_wheels:
         return False

@@ -47,6 +47,7 @@ def _build(engine: Engine, variant: Variant, context: Context, base: Image, no_c
         registry_cache=config.builder.cache if config.builder else None,
         network=config.network,
         no_cache=no_cache,
+        architecture=base.architecture,
     )
     with storage.scratch_directory() as folder:
         context.write(folder)

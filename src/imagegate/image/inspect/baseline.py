@@ -13,6 +13,7 @@ from imagegate.config.stages import DRIVERS
 from imagegate.config.variant import VariantConfig
 from imagegate.engine.client import Engine
 from imagegate.engine.containers import Job
+from imagegate.engine.emulation import lacks_emulator, no_emulator
 from imagegate.errors import Unavailable
 from imagegate.hashing import fingerprint, sha256_of_file
 from imagegate.image import facts
@@ -84,6 +85,8 @@ def _survey(engine: Engine, job: Job, python: str, request: object) -> Baseline:
         run = run_probe(engine, job, program, "imagegate.image.inspect.probes.baseline", request)
         if run.answered:
             return _baseline(msgspec.convert(run.answer, _BaselineAnswer))
+        if lacks_emulator(engine, job.image, run.finished):
+            raise no_emulator(engine, job.image)
         if run.finished.status not in (126, 127) and not any(s in run.finished.log for s in _NO_PYTHON):
             raise Unavailable(
                 f"the packages of the base {job.image.short_id} could not be listed with `{program}`",

@@ -10,6 +10,7 @@ import msgspec
 from imagegate import console
 from imagegate.engine.client import Engine, Image
 from imagegate.engine.containers import Job
+from imagegate.engine.emulation import lacks_emulator, no_emulator
 from imagegate.engine.files import ImageFiles
 from imagegate.errors import BadInput
 from imagegate.hashing import fingerprint
@@ -165,6 +166,8 @@ class Surveyor:
         job = Job(self.image, None, env=self.env)
         with console.step(f"Looking into the image {self.image.short_id}"):
             run = run_probe(self.engine, job, self.python, f"imagegate.image.inspect.probes.{probe}", request)
+        if lacks_emulator(self.engine, self.image, run.finished):
+            raise no_emulator(self.engine, self.image)
         if not run.answered:
             raise BadInput(
                 f"the image {self.image.short_id} cannot run `{self.python}`",

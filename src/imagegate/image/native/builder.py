@@ -9,8 +9,10 @@ from imagegate.engine.client import Engine, Image
 from imagegate.engine.files import ImageFiles
 from imagegate.hashing import fingerprint
 from imagegate.host import storage
+from imagegate.host.process import host_architecture
 from imagegate.image.base import debian
 from imagegate.image.names import recipe_name
+from imagegate.kernels.build import no_cross_compiler
 from imagegate.kernels.compilers.compiler import Compiler
 from imagegate.kernels.compilers.container import container_compiler
 from imagegate.kernels.compilers.host import host_compiler
@@ -25,6 +27,8 @@ def cxx_compiler(name: str, toolchain: Toolchain, engine: Engine, image: Image) 
     """
     if builder := image if has_compiler(engine, image) else debian_builder(engine, image):
         return container_compiler(name, toolchain, engine, builder)
+    if image.architecture != host_architecture():
+        raise no_cross_compiler(name, image.architecture)
     return host_compiler(name, toolchain)
 
 

@@ -16,7 +16,7 @@ from imagegate.errors import BadInput, Unavailable
 from imagegate.hashing import fingerprint
 from imagegate.host import storage, wheels
 from imagegate.host.mask import Mask
-from imagegate.image.base.resolve import obtain_base, pin_base
+from imagegate.image.base.opening import open_builder
 from imagegate.image.build.context import EARLIEST_TIME
 from imagegate.image.build.wheels.install import INSTALLER, platform_of
 from imagegate.image.inspect.survey import Surveyor
@@ -125,10 +125,7 @@ def _build(variant: Variant, source: SourceInputs, image: Surveyor, out: Path) -
 def _builder(variant: Variant, source: SourceInputs, image: Surveyor, files: Mapping[str, Path]) -> Surveyor:
     engine, named = image.engine, source.settings.runs_in
     if named and named != "base":
-        pin = pin_base(variant.repository, lambda: engine, named)
-        return Surveyor.of(
-            engine, obtain_base(variant.repository, engine, pin, variant.name).image, "python3", {}
-        )
+        return Surveyor.of(engine, open_builder(variant, named), "python3", {})
     compiles = not named and any(name.endswith(_COMPILED) for name in files)
     if compiles and not has_compiler(engine, image.image) and (debian := debian_builder(engine, image.image)):
         return Surveyor.of(engine, debian, "python3", {})

@@ -36,6 +36,7 @@ def _others(pins: Pins) -> dict[str, object]:
     return {
         **({"requirements": pins.requirements} if pins.requirements else {}),
         **{f"kernel {kernel.name}": kernel for kernel in pins.kernels},
+        **{f"platform {each.platform}": each for each in pins.other_platforms},
         **({f"stages {', '.join(pins.stages)}": True} if pins.stages else {}),
     }
 

@@ -13,6 +13,7 @@ from imagegate.engine import changes, containers, transfer
 from imagegate.engine.client import Engine, Image
 from imagegate.engine.connect import connect
 from imagegate.engine.containers import HOST_ADDRESS, Container, Gpus, Job
+from imagegate.engine.emulation import is_emulated, lacks_emulator, no_emulator
 from imagegate.engine.files import ImageFiles
 from imagegate.engine.layers import LayerSizes
 from imagegate.errors import Drift, Unavailable
@@ -43,6 +44,7 @@ class DockerExecutor(Executor):
         self._python = variant.config.python
         # By the number of GPUs.
         self._offers: dict[int, Offer] = {}
+        self._emulates: bool | None = None
 
     def allocate(self, stage: BaseStage, image: Image) -> Allocation:
         try:
@@ -50,6 +52,8 @@ class DockerExecutor(Executor):
         except Unavailable as error:
             return Allocation(False, error.problem)
         engine = self._engine
+        if is_emulated(engine, image):
+            return self._emulated(stage, image)
         if not stage.needs:
             return Allocation(True, f"cpu on {engine.info['Name']}" if self._runs_on else "cpu")
         if (offer := self._offers.get(stage.gpus)) is None:
@@ -57,6 +61,20 @@ class DockerExecutor(Executor):
                 offer = find_gpus(engine, image, self._python, self._variant.config.device, stage.gpus)
             self._offers[stage.gpus] = offer
         return Allocation(offer.gpus is not None, offer.description)
+
+    def _emulated(self, stage: BaseStage, image: Image) -> Allocation:
+        engine = self._engine
+        if stage.needs:
+            return Allocation(
+                False, f"no GPU serves linux/{image.architecture} under emulation: give it a `runs_on`"
+            )
+        if self._emulates is None:
+            trial = containers.run(engine, Job(image, [self._python, "-S", "-c", ""]))
+            self._emulates = not lacks_emulator(engine, image, trial)
+        if not self._emulates:
+            error = no_emulator(engine, image)
+            return Allocation(False, f"{error.problem}\n{error.remedy}")
+        return Allocation(True, f"cpu, emulated on {engine.architecture}", emulated=True)
 
     @contextmanager
     def turn(self, stage: BaseStage, stopping: threading.Event) -> Iterator[Turn]:

@@ -70,6 +70,8 @@ class Allocation:
     description: str
     # A hash of what else chooses the machine, such as a pod template. A pass is reused only while it stays.
     placement: str = ""
+    # Whether the image is for another processor than the machine's.
+    emulated: bool = False
 
 
 @dataclass(frozen=True)

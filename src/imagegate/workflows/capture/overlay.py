@@ -69,7 +69,7 @@ def capture(
     repository = Repository.find()
     variant_name = repository.choose_variant(variant_name)
     folder = _new_folder(repository, variant_name, name)
-    variant = Variant.load(repository, variant_name)
+    variant = Variant.load(repository, variant_name).per_platform()[0]
     engine = (find_running if dry else connect)(variant.config.runs_on)
     if engine is None or (dry and not find_base(repository, engine, variant.pins.base, variant.name)):
         summary = (

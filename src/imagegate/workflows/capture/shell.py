@@ -15,7 +15,7 @@ from imagegate.engine.client import Engine
 from imagegate.engine.connect import connect
 from imagegate.engine.containers import Gpus, Job
 from imagegate.errors import BadInput, Reason, Refused, Unavailable
-from imagegate.image.build.image import BuiltImage, build_image
+from imagegate.image.build.image import BuiltImage, build_variant
 from imagegate.image.variant import Variant
 from imagegate.verify.devices import find_gpus
 from imagegate.verify.mounts import mounts_of
@@ -55,13 +55,13 @@ def open_shell(
     if gpus and not gpus.isdecimal():
         raise BadInput(f"--gpus: expected a number, found {gpus!r}", remedy="Say how many, such as --gpus=1.")
     wanted = [_parsed_mount(text) for text in mounts]
-    variant = Variant.find(name, enabled)
+    variant = Variant.find(name, enabled).per_platform()[0]
     stage = select_stages(variant, [like])[0] if like else BaseStage(name="shell")
     if dry:
         return ShellResult(variant.name)
     engine = connect(variant.config.runs_on)
     own = {target: _mount_source(engine, source) for source, target in wanted}
-    built = build_image(variant)
+    built = build_variant(variant).images[0]
     terminal = sys.stdin.isatty() and sys.stdout.isatty()
     job = Job(
         built.in_engine(),

@@ -30,6 +30,7 @@ from imagegate.engine.loading import load_layers
 from imagegate.errors import BadInput
 from imagegate.hashing import sha256_of_file
 from imagegate.host import process, storage
+from imagegate.host.process import host_architecture
 from imagegate.reference import Reference
 from imagegate.workflows.results import Result
 
@@ -74,7 +75,8 @@ def make(
             layers = dict(zip(paths, workers.map(_write_layer, paths, parts), strict=True))
         size = sum(layer.stat().st_size for layer in layers)
         with console.step(f"Loading {len(layers)} layers into the engine"):
-            load_layers(engine, reference, layers, _environment(files))
+            settings = {"Env": _environment(files), "Cmd": ["python3"]}
+            load_layers(engine, reference, layers, settings, host_architecture(), "imagegate offline-base")
     return OfflineBase(name, len(files), size)
 
 

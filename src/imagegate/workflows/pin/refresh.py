@@ -61,6 +61,11 @@ def refreshed(earlier: Pins, surveyed: SurveyedFiles) -> Iterator[Refresh]:
         yield Refresh(surveyed, files, conflicts)
 
 
+def carried_to(done: Refresh, other: SurveyedFiles) -> SurveyedFiles:
+    """Returns another platform's survey, with the overlays as the refresh rewrote them."""
+    return survey_overlays(other.prepared, done.surveyed.overlays, other.kernels)
+
+
 def _old_base(earlier: Pins, surveyed: SurveyedFiles) -> dict[str, Data | None]:
     """Its touched files. Unlike the preview, this fetches the old base if the cache lacks one of them."""
     engine, variant = surveyed.prepared.engine, surveyed.prepared.variant

@@ -20,7 +20,7 @@ from imagegate.errors import BadInput, Drift, Unavailable
 from imagegate.host import storage
 from imagegate.image import losses, pinning
 from imagegate.image.base.previous import tag_digest
-from imagegate.image.base.resolve import needs_pull, pin_base
+from imagegate.image.base.resolve import needs_pull, pin_base, pin_index
 from imagegate.image.build.image import survey_variant
 from imagegate.image.build.placement import SurveyedFiles, apply_overlays
 from imagegate.image.build.prepare import is_prepared
@@ -108,7 +108,7 @@ def pin(name: str, options: PinOptions) -> PinResult:
     engine = find_running(config.runs_on) if dry else None
     base = _choose_base(repository, name, pinned, options, engine) if engine or not dry else None
     variant = pinning.variant_on(repository, name, base) if base else None
-    if not variant or (engine and not is_prepared(variant, engine)):
+    if not variant or (engine and not all(is_prepared(each, engine) for each in variant.per_platform())):
         if options.check:
             raise Unavailable(
                 f"{shown(result.path)} cannot be checked without fetching or building its base",
@@ -118,46 +118,62 @@ def pin(name: str, options: PinOptions) -> PinResult:
         return replace(result, changed=None, summary=summary)
 
     base_facts.fetch(variant, earlier)
-    surveyed = survey_variant(variant)
+    surveys = [survey_variant(each) for each in variant.per_platform()]
     if not (options.refresh and earlier):
-        return _pin_surveyed(result, surveyed, earlier, options)
-    with refresh.refreshed(earlier, surveyed) as done:
+        return _pin_surveyed(result, surveys, earlier, options)
+    # The platforms share their overlays, so the first one's merge is tried on the others.
+    with refresh.refreshed(earlier.on(surveys[0].prepared.variant.platform), surveys[0]) as done:
         result = replace(result, changed=UNSET, refreshed=[], conflicts=list(done.conflicts))
         if done.conflicts:
             return replace(result, error=refresh.conflict_error(done, again, not (dry or options.check)))
-        return _pin_surveyed(
-            replace(result, refreshed=list(done.files)), done.surveyed, earlier, options, done
-        )
+        surveys = [done.surveyed, *(refresh.carried_to(done, other) for other in surveys[1:])]
+        return _pin_surveyed(replace(result, refreshed=list(done.files)), surveys, earlier, options, done)
 
 
-def _pin_surveyed(
-    result: PinResult,
-    surveyed: SurveyedFiles,
-    earlier: Pins | None,
-    options: PinOptions,
-    refreshed: refresh.Refresh | None = None,
+def _pin_platform(
+    result: PinResult, surveyed: SurveyedFiles, earlier: Pins | None, options: PinOptions
 ) -> PinResult:
+    """With that platform's pins or an error, and with what it would lose."""
     variant = surveyed.prepared.variant
-    again = options.command(variant.name)
     move = base_move.preview(earlier, surveyed) if earlier and earlier.base != variant.pins.base else None
     if move:
         # Shown at once, since it explains any error that follows.
         print_move(move, variant)
-    result = replace(result, move=move or UNSET, changed=UNSET)
+    result = replace(result, move=result.move or move or UNSET, changed=UNSET)
     try:
         pins = pinning.make_pins(surveyed, earlier)
     except Drift as error:
+        if variant.config.platform_names[1:]:
+            error.problem = f"on {variant.platform}: {error.problem}"
         if not move:
             raise
-        error.remedy = ways_out(move, variant, again, options.refresh) or error.remedy
+        error.remedy = ways_out(move, variant, options.command(variant.name), options.refresh) or error.remedy
         return replace(result, error=error)
     lost = [*losses.lapsed(earlier, pins, surveyed)] if earlier else []
     lost += base_move.lost_libraries(move, surveyed) if move else ()
-    result = replace(result, lost=lost, changed=pins != earlier)
-    if refused := [loss for loss in lost if loss.id not in options.allow_lost]:
+    return replace(result, pins=pins, lost=list(dict.fromkeys([*(result.lost or ()), *lost])))
+
+
+def _pin_surveyed(
+    result: PinResult,
+    surveys: Sequence[SurveyedFiles],
+    earlier: Pins | None,
+    options: PinOptions,
+    refreshed: refresh.Refresh | None = None,
+) -> PinResult:
+    each = {}
+    for surveyed in surveys:
+        platform = surveyed.prepared.variant.platform
+        result = _pin_platform(result, surveyed, earlier and earlier.on(platform).alone(), options)
+        if result.error or not result.pins:
+            return replace(result, pins=UNSET)
+        each[platform] = result.pins
+    pins, variant = Pins.joined(each), surveys[0].prepared.variant
+    result, again = replace(result, pins=UNSET, changed=pins != earlier), options.command(variant.name)
+    if refused := [loss for loss in result.lost or () if loss.id not in options.allow_lost]:
         return replace(result, error=_loss_error(refused, again))
-    if not move and pins != earlier:
-        for line in merged_hunks(apply_overlays(surveyed, variant.overlays_on).reports):
+    if not result.move and pins != earlier:
+        for line in merged_hunks(apply_overlays(surveys[0], variant.overlays_on).reports):
             console.note(line, "yellow")
     if refreshed:
         is_written = not (options.dry or options.check)
@@ -207,7 +223,8 @@ def _choose_base(
     named = options.base or (kept.reference if kept and kept.instead_of else None) or config.base
     if engine and needs_pull(engine, named, options.update_base):
         return None
-    base = pin_base(repository, access, named, options.update_base)
+    is_index = isinstance(named, str) and config.platform_names[1:]
+    base = pin_index(str(named)) if is_index else pin_base(repository, access, named, options.update_base)
     return base if named == config.base else msgspec.structs.replace(base, instead_of=base_text(config.base))
 
 
