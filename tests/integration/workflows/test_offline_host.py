@@ -18,6 +18,16 @@ from tests.support.workspace import PROJECT, Workspace
 
 VERSION = sysconfig.get_python_version()
 HOST_PROGRAMS = ("sh", "bash", "env", "dirname", "readlink", "ldd")
+UNUSED = [f"--omit=*/{folder}/*" for folder in ("idlelib", "ensurepip", "tkinter", "lib2to3", "pydoc_data")]
+BUILDS = """\
+import ctypes, subprocess, sysconfig
+
+assert b"libc.so.6" in subprocess.check_output(["/sbin/ldconfig", "-p"])
+source = b"#include <dlfcn.h>\\n#include <Python.h>\\nint seven(void) { return 6 + Py_IsInitialized(); }"
+flags = ["-O3", "-shared", "-fPIC", f"-I{sysconfig.get_path('include')}"]
+subprocess.run(["gcc", "-xc", "-", *flags, "-o", "/tmp/seven.so"], input=source, check=True)
+assert ctypes.CDLL("/tmp/seven.so").seven() == 7
+"""
 
 
 def make_pack(*arguments, status=0):
@@ -67,10 +77,7 @@ def host(tmp_path_factory):
 
 
 def test_an_image_is_released_with_the_pack_and_a_base_made_from_the_hosts_python(host):
-    unused = [
-        f"--omit=*/{folder}/*" for folder in ("idlelib", "ensurepip", "tkinter", "lib2to3", "pydoc_data")
-    ]
-    host("imagegate", "offline-base", "host-python:1", "--package=demo", *unused)
+    host("imagegate", "offline-base", "host-python:1", "--package=demo", *UNUSED)
     host("imagegate", "pin", "--variant=mini", "--base=host-python:1")
     Workspace(host.top / "repository").edit(
         "scripts/answer.py",
@@ -81,6 +88,14 @@ def test_an_image_is_released_with_the_pack_and_a_base_made_from_the_hosts_pytho
     released = json.loads(host("imagegate", "release", "--variant=mini", "--to=stable", "--json").stdout)
     assert released["ok"]
     assert released["digest"].startswith("sha256:")
+
+
+def test_a_base_with_the_hosts_compiler_builds_and_loads_an_extension_as_triton_does(host):
+    host("imagegate", "offline-base", "host-python:cc", "--package=demo", "--compiler", *UNUSED)
+    variant = "{base: 'host-python:cc', stages: [{name: builds, script: scripts/builds.py, user: 1234}]}"
+    Workspace(host.top / "repository").write({"images/cc/image.yaml": variant, "scripts/builds.py": BUILDS})
+    host("imagegate", "pin", "--variant=cc")
+    host("imagegate", "verify", "--variant=cc")
 
 
 def test_the_pack_holds_the_pinned_compiler_where_a_build_looks_for_it(host):

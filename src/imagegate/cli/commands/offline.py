@@ -35,12 +35,14 @@ def offline_pack(
     package="An installed package, which brings all that it requires. May be repeated.",
     without="Leave out this package, which another requires. May be repeated.",
     omit="Leave out the files that match this pattern, such as '*/libcusolverMg.so*'. May be repeated.",
+    compiler="Add this host's C compiler and the packages' headers, which Triton needs to launch a kernel.",
 )
 def offline_base(
     name: str = "",
     package: Sequence[str] = (),
     without: Sequence[str] = (),
     omit: Sequence[str] = (),
+    compiler: bool = False,
     dry: bool = False,
 ) -> base.OfflineBase:
     """Make a local base image from the Python that runs imagegate, for a host that can pull none.
@@ -49,7 +51,7 @@ def offline_base(
     that it has here. The GPU's driver stays out, because a stage gets it with the device.
     """
     required("package", "".join(listed(package)))
-    made = base.make(name, listed(package), listed(without), omit, dry)
+    made = base.make(name, listed(package), listed(without), omit, compiler, dry)
     if made.bytes:
         console.say(f"{name}: {console.size(made.bytes)}. Next: imagegate pin --base={name}")
     else:

@@ -32,13 +32,16 @@ from imagegate.hashing import sha256_of_file
 from imagegate.host import process, storage
 from imagegate.host.process import host_architecture
 from imagegate.reference import Reference
+from imagegate.workflows.offline.compiler import compiler_files
 from imagegate.workflows.results import Result
 
-_ALWAYS_OMITTED = ("*.a", "*/__pycache__/*", "*/include/*", "*/libcuda.so*", "*/libnvidia-*")
+_ALWAYS_OMITTED = ("*.a", "*/__pycache__/*", "*/libcuda.so*", "*/libnvidia-*")
+_HEADERS = "*/include/*"
 _SYSTEM_FILES = ("/bin/sh", "/usr/bin/env", "/etc/os-release", "/etc/ld.so.cache")
 # Written anew, so that the image says nothing of this host's users.
 _ACCOUNTS = {"etc/passwd": b"root:x:0:0:root:/root:/bin/sh\n", "etc/group": b"root:x:0:\n"}
-_EMPTY_FOLDERS = {"tmp": 0o1777, "root": 0o700}
+# A Python under /root, as pyenv installs it, must start for a deployed user too.
+_EMPTY_FOLDERS = {"tmp": 0o1777, "root": 0o755}
 # An engine compresses each layer on one core, and pushes several at once.
 _LAYER_BYTES, _MOST_LAYERS = 200 * 2**20, 40
 _COPY_BYTES = 2**20
@@ -56,11 +59,17 @@ class OfflineBase(Result):
 
 
 def make(
-    name: str, packages: Sequence[str], without: Sequence[str], omit: Sequence[str], dry: bool
+    name: str, packages: Sequence[str], without: Sequence[str], omit: Sequence[str], compiler: bool, dry: bool
 ) -> OfflineBase:
     """Loads an image into the engine that holds this Python, `packages`, and all that they require and link."""
     reference = Reference.parse(name)
-    reference, files = reference.with_tag(reference.tag or "latest"), _choose_files(packages, without, omit)
+    reference = reference.with_tag(reference.tag or "latest")
+    files = _choose_files(packages, without, omit, compiler)
+    if not compiler and any(path.endswith("/triton/runtime/build.py") for path in files):
+        console.warn(
+            "Triton needs a C compiler to launch a kernel, and the base will have none. "
+            "Add --compiler, or --without=triton."
+        )
     if dry:
         return OfflineBase(name, len(files))
     # Before the slow part, so that a missing engine is known at once.
@@ -126,7 +135,8 @@ def _interpreter_files() -> Iterator[str]:
 
 
 def _linked_libraries(files: Iterable[str]) -> Iterator[str]:
-    binaries = [path for path in files if re.search(r"\.so(\.|$)", path) or "/bin/" in path]
+    # gcc keeps programs such as cc1 in a folder of its own.
+    binaries = [path for path in files if re.search(r"\.so(\.|$)|/bin/|/gcc/.*/[^./]+$", path)]
     # With the loader's defaults, as in the image.
     lines: list[str] = []
     process.run(["ldd", *binaries], env={"LD_LIBRARY_PATH": ""}, on_line=lines.append)
@@ -145,13 +155,16 @@ def _with_links(path: str) -> Iterator[str]:
     yield str(reached)
 
 
-def _choose_files(packages: Sequence[str], without: Sequence[str], omit: Sequence[str]) -> set[str]:
-    omitted = (*_ALWAYS_OMITTED, *omit)
+def _choose_files(
+    packages: Sequence[str], without: Sequence[str], omit: Sequence[str], compiler: bool
+) -> set[str]:
+    omitted = (*_ALWAYS_OMITTED, *omit, *([] if compiler else [_HEADERS]))
 
     def kept(paths: Iterable[str]) -> list[str]:
         return [p for p in paths if os.path.isfile(p) and not any(fnmatch(p, one) for one in omitted)]
 
     files = kept([*_SYSTEM_FILES, *_interpreter_files(), *_package_files(packages, without)])
+    files += compiler_files() if compiler else []
     return {real for path in [*files, *kept(set(_linked_libraries(files)))] for real in _with_links(path)}
 
 
