@@ -7,9 +7,11 @@ import pytest
 
 from imagegate.binary.elf.extension import is_library_name
 from imagegate.config.repository import Repository
+from imagegate.engine.containers import Job
 from imagegate.engine.files import ImageFiles
 from imagegate.engine.layers import LayerSizes
 from imagegate.image.base.recipes import build_recipe, load_recipe
+from imagegate.image.inspect.probing import run_probe
 from imagegate.verify.checks.image_tree import ImageTree
 from tests.support import images, native
 from tests.support.workspace import PROJECT
@@ -38,6 +40,25 @@ def test_no_false_alarm(workspace, base, libraries):
     workspace.write({"imagegate.yaml": "channels: {}", "images/real/image.yaml": variant}).run("pin")
     outcome = workspace.run("verify", f"--image={base}", "--json")
     assert outcome.summaries == {"libraries": f"{len(libraries)} of {len(libraries)} libraries would load"}
+
+
+def test_torchs_largest_library_is_read_from_an_excerpt_just_as_from_the_whole_file(
+    engine, base, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("IMAGEGATE_CACHE", str(tmp_path))
+    image, path, fetched = engine.inspect(base), f"{images.SITE}/torch/lib/libtorch_cpu.so", []
+
+    def probe(asked):
+        return run_probe(engine, Job(image, None, env=asked.env), "python3", asked.module, asked.request)
+
+    with ImageFiles(engine, image) as files:
+        download = files.download
+        monkeypatch.setattr(files, "download", lambda *args: fetched.append(args[0]) or download(*args))
+        tree = ImageTree(files, LayerSizes.of(engine, image), {}, probe)
+        from_excerpt = tree.elf(path)
+        assert not fetched
+        assert len(tree.sha256(path)) == 64
+        assert (fetched, tree.elf(path)) == ([path], from_excerpt)
 
 
 def test_each_library_resolves_to_the_files_that_the_images_own_ldd_finds(engine, base, libraries):

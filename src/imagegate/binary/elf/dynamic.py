@@ -103,17 +103,18 @@ def read(path: Path) -> Elf:
     """Returns the dynamic tables of the file at `path`. Raises ElfError."""
     try:
         with path.open("rb") as file:
-            return _read(file)
+            return read_file(file)
     except OSError as error:
         raise ElfError(f"cannot be read: {error.strerror}") from error
 
 
 def parse(data: bytes) -> Elf:
     """Returns the dynamic tables of an ELF file in memory. Raises ElfError."""
-    return _read(io.BytesIO(data))
+    return read_file(io.BytesIO(data))
 
 
-def _read(file: BinaryIO) -> Elf:
+def read_file(file: BinaryIO) -> Elf:
+    """Returns the dynamic tables of an open ELF file. Raises ElfError."""
     layout = Layout(file)
     if not layout.dynamic:
         return Elf(machine=layout.machine, shared=False)

@@ -1,7 +1,8 @@
 """An image's files as the static loader sees them, each fetched when it is first asked for."""
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -10,19 +11,25 @@ import msgspec
 from imagegate.binary.elf import dynamic as elf
 from imagegate.binary.elf import layout
 from imagegate.binary.elf.dynamic import Elf
+from imagegate.binary.elf.excerpt import Excerpt
 from imagegate.binary.elf.layout import ElfError
 from imagegate.engine.files import FileStat
 from imagegate.engine.layers import LayerSizes
 from imagegate.errors import Unavailable
 from imagegate.hashing import fingerprint, sha256_of_file
 from imagegate.host import storage
-from imagegate.verify.executors.protocol import Files
+from imagegate.image.inspect.probing import ProbeRun
+from imagegate.verify.executors.protocol import Files, Probe
 
 _DEEPEST_PATH = 100
+# A smaller file is fetched sooner than a probe starts.
+_LARGE = 16 << 20
+_EXCERPTS = "imagegate.binary.probes.elf_excerpts"
 
 
 class _Summary(msgspec.Struct, frozen=True):
-    sha256: str
+    # None if only an excerpt was read.
+    sha256: str | None
     # Or else why it is no ELF file.
     elf: Elf | str
 
@@ -30,9 +37,20 @@ class _Summary(msgspec.Struct, frozen=True):
 class ImageTree:
     """A `FileTree` over an image's files. That protocol says what its methods return."""
 
-    def __init__(self, files: Files, sizes: LayerSizes, added: Mapping[str, bytes]) -> None:
-        """`added` are files by their real paths, to be judged as if the image had them already."""
-        self._files, self._sizes, self._added = files, sizes, added
+    def __init__(
+        self,
+        files: Files,
+        sizes: LayerSizes,
+        added: Mapping[str, bytes],
+        probe: Callable[[Probe], ProbeRun] | None = None,
+    ) -> None:
+        """`added` are files by their real paths, to be judged as if the image had them already.
+
+        With `probe`, which runs a probe in the image, only the tables of a large library are fetched.
+        """
+        self._files, self._sizes, self._added, self._probe = files, sizes, added, probe
+        # None for a file that the probe was asked for, and did not cut.
+        self._excerpts: dict[str, Excerpt | None] = {}
         self._entries: dict[str, FileStat | None] = {}
         self._summaries: dict[str, _Summary] = {}
 
@@ -46,19 +64,19 @@ class ImageTree:
         return self._added[real] if real in self._added else self._files.read(real) or b""
 
     def elf(self, real: str) -> Elf:
-        summary = self._summary(real)
+        summary = self._summary(real, whole=False)
         if isinstance(summary.elf, str):
             raise ElfError(summary.elf)
         return summary.elf
 
     def sha256(self, real: str) -> str:
         """Returns the SHA-256 of the file at this real path."""
-        return self._summary(real).sha256
+        return str(self._summary(real, whole=True).sha256)
 
-    def _summary(self, real: str) -> _Summary:
-        if real not in self._summaries:
+    def _summary(self, real: str, whole: bool) -> _Summary:
+        if real not in self._summaries or (whole and not self._summaries[real].sha256):
             entry = None if real in self._added else self._entry(real)
-            self._summaries[real] = self._remembered(entry) if entry else self._summarised(real)
+            self._summaries[real] = self._remembered(entry, whole) if entry else self._summarised(real)
         return self._summaries[real]
 
     def _entry(self, path: str) -> FileStat | None:
@@ -79,16 +97,31 @@ class ImageTree:
             self._entries[direct] = entry if not entry or entry.path == direct else self._entry(entry.path)
         return self._entries[direct]
 
-    def _remembered(self, entry: FileStat) -> _Summary:
+    def _remembered(self, entry: FileStat, whole: bool) -> _Summary:
         """Kept under the layers that decide the file, so that a new overlay does not fetch torch again."""
         key = fingerprint(self._sizes.holding(entry.size), entry.path, entry.size, self._reader)
         kept = storage.cache_dir() / "symbols" / key
-        try:
-            return msgspec.msgpack.decode(kept.read_bytes(), type=_Summary)
-        except (FileNotFoundError, msgspec.DecodeError):
-            summary = self._summarised(entry.path)
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            summary = msgspec.msgpack.decode(kept.read_bytes(), type=_Summary)
+            if summary.sha256 or not whole:
+                return summary
+        tables = None if whole else self._from_excerpt(entry)
+        summary = _Summary(None, tables) if tables else self._summarised(entry.path)
         storage.write_atomically(kept, msgspec.msgpack.encode(summary))
         return summary
+
+    def _from_excerpt(self, entry: FileStat) -> Elf | None:
+        if not self._probe or entry.size < _LARGE:
+            return None
+        if entry.path not in self._excerpts:
+            self._excerpts[entry.path] = None
+            request = {"path": entry.path, "least_size": _LARGE}
+            # A damaged preload would kill the probe.
+            run = self._probe(Probe(_EXCERPTS, request, env={"LD_PRELOAD": ""}))
+            with suppress(msgspec.ValidationError):
+                self._excerpts |= msgspec.convert(run.answer if run.answered else {}, dict[str, Excerpt])
+        excerpt = self._excerpts[entry.path]
+        return excerpt.elf() if excerpt and excerpt.size == entry.size else None
 
     def _summarised(self, real: str) -> _Summary:
         with storage.scratch_directory() as folder:

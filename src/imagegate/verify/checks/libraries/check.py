@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 
 import msgspec
 
@@ -37,7 +38,7 @@ class LibrariesCheck(Check[LibrariesStage]):
         if not run.answered:
             return judge(stage, run)
         with executor.files(image) as files:
-            tree = ImageTree(files, executor.layer_sizes(image), {})
+            tree = ImageTree(files, executor.layer_sizes(image), {}, partial(executor.probe, stage, image))
             return self._verdict(subject, tree, msgspec.convert(run.answer, Inventory))
 
     def _verdict(self, subject: Subject, tree: ImageTree, inventory: Inventory) -> Finding:
