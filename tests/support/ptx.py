@@ -30,7 +30,7 @@ def with_kernels(workspace, base="example.invalid/base:1", stage="{name: ptx, ch
     files = {
         "imagegate.yaml": "channels: {dev: {requires: all}}\n",
         "images/mini/image.yaml": f"base: {base}\nkernels: [{', '.join(kernels)}]\nstages:\n  - {stage}\n",
-        TOOLCHAIN: (PROJECT / TOOLCHAIN).read_bytes(),
+        TOOLCHAIN: (PROJECT / "src/imagegate" / TOOLCHAIN).read_bytes(),
     }
     for name, given in kernels.items():
         source, settings = given if isinstance(given, tuple) else (given, "")

@@ -52,6 +52,11 @@ AFTER_AN_EDIT = """
     reject --tag=v2 --reason=why --dry; reject --tag=v2 --reason=why; status; history; report --tag=v1
 """
 HAND_OFF = "resolve --channel=stable; identify DIGEST; export --tag=v1 --out=../v1.tar; import ../v1.tar"
+WARM = """\
+entrypoint: [sh, -c, "trap exit TERM; echo > $TRITON_CACHE_DIR/a.ptx; python3 -m http.server & wait"]
+compile_caches: true
+stages: [{name: warm, check: warm, port: 8000, health: /, requests: [{path: /}]}]
+"""
 
 
 def comparable(value, folder, key=None):
@@ -76,7 +81,7 @@ def without_new_fields(now, then):
     return now
 
 
-def test_no_command_loses_a_field_of_its_json(mini, tmp_path):
+def test_no_command_loses_a_field_of_its_json(mini, small_base, tmp_path):
     found = {}
 
     def run(commands, status=0, **named):
@@ -104,6 +109,8 @@ def test_no_command_loses_a_field_of_its_json(mini, tmp_path):
     run(HAND_OFF, DIGEST=mini.run("resolve", "--tag=v1", "--json").json["digest"])
     ptx.with_kernels(mini, plain=(ptx.PLAIN, "architectures: [sm_80]"))
     run("build-kernels --variant=mini --unpinned --dry; build-kernels --variant=mini --unpinned")
+    mini.write({"images/warm/image.yaml": f"base: {small_base}\n{WARM}"}).run("pin", "--variant=warm")
+    run("warm-up --variant=warm --dry; warm-up --variant=warm")
 
     if os.environ.get("RECORD_JSON"):
         lines = (f"{json.dumps(line)}: {json.dumps(fields)}" for line, fields in found.items())

@@ -25,7 +25,7 @@ SHIPPED = {
     "images/recipes/torch/recipe.yaml": Recipe,
     "overlays/fused-kernels/overlay.yaml": Overlay,
     "kernels/moe_topk_softmax/kernel.yaml": Kernel,
-    "kernels/toolchains/nvcc-13.0.yaml": Toolchain,
+    "src/imagegate/kernels/toolchains/nvcc-13.0.yaml": Toolchain,
     "pins/cpu.yaml": Pins,
 }
 SAVED = {
