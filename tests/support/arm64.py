@@ -26,6 +26,8 @@ _PYTHON = (
 )
 _NATIVE = (
     "usr/lib/python3.11/lib-dynload/_json*",
+    "usr/lib/python3.11/lib-dynload/mmap*",
+    "usr/lib/python3.11/lib-dynload/resource*",
     "usr/lib/python3.11/_sysconfigdata*",
     "lib/ld-*",
     "lib/*/[ld][di][-b]*.so*",

@@ -10,21 +10,17 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import pytest
-from filelock import FileLock
-
 from imagegate.engine.client import Engine
 from imagegate.engine.connect import find_running
 from imagegate.errors import Unavailable
 from imagegate.host import storage
 from imagegate.host.daemon import Daemon
-from imagegate.image.base import debian
+from tests.support import debs
 from tests.support.tools import program
 
 # Its builds of these run on Debian 12. Its runc needs a newer glibc.
 SUITE = "forky"
 PACKAGES = ["docker.io", "docker-cli", "docker-buildx", "containerd"]
-_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 _CONTAINERD = """\
 version = 3
 root = "{data}/containerd"
@@ -53,7 +49,7 @@ class Docker:
 @contextmanager
 def running(folder):
     """A `Docker` that keeps its images in `folder` and changes no host networking. Its images go with it."""
-    root = _programs()
+    root = debs.unpacked("docker", SUITE, PACKAGES)
     path = [root / "usr/bin", root / "usr/sbin", os.environ["PATH"], "/usr/sbin", program("runc").parent]
     client = folder / "client"
     client.mkdir(parents=True)
@@ -109,41 +105,6 @@ def _engine(host):
         return find_running(host)
     except Unavailable:
         return None
-
-
-def _programs():
-    """The folder into which the packages are unpacked."""
-    if os.geteuid() != 0 or not shutil.which("apt-get") or not _KEYRING.exists():
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up("a second Docker needs root, apt and Debian's archive keyring")
-    root = storage.cache_dir() / "test-tools" / f"docker-{SUITE}"
-    root.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{root}.lock"):
-        if not root.exists():
-            with storage.scratch_directory() as state, storage.staged_directory(root) as draft:
-                for package in _download(state):
-                    _run("dpkg", "--extract", package, draft)
-    return root
-
-
-def _download(state):
-    """The packages' files. apt works in `state`, so the host's own never learns of the suite."""
-    source = debian.sources(SUITE)[0].replace("deb ", f"deb [signed-by={_KEYRING}] ", 1)
-    for name in ("lists/partial", "cache/archives/partial", "none"):
-        (state / name).mkdir(parents=True)
-    (state / "sources.list").write_text(f"{source}\n")
-    (state / "status").touch()
-    places = {
-        "Etc::SourceList": "sources.list",
-        "Etc::SourceParts": "none",
-        "State::Lists": "lists",
-        "State::status": "status",
-        "Cache": "cache",
-    }
-    apt = ["apt-get", *(f"-oDir::{key}={state / name}" for key, name in places.items())]
-    _run(*apt, "-oAcquire::Languages=none", "-oAcquire::Retries=3", "update")
-    _run(*apt, "-oAcquire::Retries=3", "download", *PACKAGES, cwd=state)
-    return sorted(state.glob("*.deb"))
 
 
 def _run(*argv, **options):

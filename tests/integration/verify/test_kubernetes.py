@@ -3,6 +3,7 @@
 import json
 import secrets
 import signal
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -129,6 +130,15 @@ class Team(Workspace):
         edit = {"id": "limit", "file": "demo/core.py", "find": "LIMIT = 1", "replace": text}
         return self.write({"overlays/fix/overlay.yaml": json.dumps({"proved_by": "answer", "edits": [edit]})})
 
+    @contextmanager
+    def started(self, *arguments, env=None):
+        """As `start`, but a failed assertion does not wait for stages that wait for the test."""
+        with self.start(*arguments, env=env) as child:
+            try:
+                yield child
+            finally:
+                child.kill()
+
     def waiting_pods(self):
         """The names of the pods that are running WAITS_FOR_GO."""
         running = [
@@ -136,7 +146,9 @@ class Team(Workspace):
         ]
         path = f"/api/v1/namespaces/{self.name}/pods"
         return [
-            name for name in running if "waiting" in self.cluster.request("GET", f"{path}/{name}/log").text
+            name
+            for name in running
+            if "waiting" in self.cluster.request("GET", f"{path}/{name}/log?container=stage").text
         ]
 
     def await_empty(self):
@@ -212,7 +224,7 @@ def test_gpu_stages_wait_their_turn_and_must_find_their_device(team, cluster, ga
 
     # A function of the base, which returns 1.
     app.define(stages, device={"resource": "nvidia.com/gpu", "count_with": "demo.core:answer"})
-    with app.start("verify", "--json") as child:
+    with app.started("verify", "--json") as child:
         until(lambda: len(app.waiting_pods()) == 2 and len(cluster.pods("gpus")) == 4, child)
         assert sum("nodeName" in pod["spec"] for pod in cluster.pods("gpus")) == 2
         (folder / "go").touch()
@@ -233,14 +245,14 @@ def test_trouble_in_mid_run_gives_no_false_result_and_leaves_nothing(team, clust
     command = ("verify", "--image=v1", "--json")
 
     for number in (signal.SIGKILL, signal.SIGINT):
-        with app.start(*command, "--stage=survives", env=NO_DOCKER) as child:
+        with app.started(*command, "--stage=survives", env=NO_DOCKER) as child:
             until(app.waiting_pods, child)
             child.send_signal(number)
             assert ended(child).status in (-signal.SIGKILL, 130)
         assert len(cluster.jobs("trouble")) == (number == signal.SIGKILL)
         app.await_empty()
 
-    with app.define(stages).start(*command, env=NO_DOCKER) as child:
+    with app.define(stages).started(*command, env=NO_DOCKER) as child:
         until(lambda: len(app.waiting_pods()) == 2, child)
         until(lambda: all(pod["status"]["phase"] == "Running" for pod in cluster.pods("trouble")), child)
         cluster.kill_api_server()
