@@ -26,7 +26,7 @@ from imagegate.overlay.document import Document, Unfit
 from imagegate.overlay.edits.changes import Overlap, render
 from imagegate.verify.checks.script.probes import results_file
 from imagegate.verify.checks.serving.probes.replies import Reply, read_reply
-from imagegate.verify.findings import judge_answer
+from imagegate.verify.judging.findings import judge_answer
 from imagegate.verify.probes import listed, web
 
 # Parts an input of `diff_round_trip` into a file before and after.

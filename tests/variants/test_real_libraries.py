@@ -9,7 +9,7 @@ from imagegate.binary.elf.extension import is_library_name
 from imagegate.config.repository import Repository
 from imagegate.engine.containers import Job
 from imagegate.engine.files import ImageFiles
-from imagegate.engine.layers import LayerSizes
+from imagegate.engine.store.layers import LayerSizes
 from imagegate.image.base.recipes import build_recipe, load_recipe
 from imagegate.image.inspect.probing import run_probe
 from imagegate.verify.checks.image_tree import ImageTree

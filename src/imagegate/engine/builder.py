@@ -10,7 +10,7 @@ from pathlib import Path
 
 from imagegate import console
 from imagegate.engine.client import Engine, Image
-from imagegate.engine.content import UNFINISHED, has_content_store
+from imagegate.engine.store.content import UNFINISHED, has_content_store
 from imagegate.errors import BadInput, Unavailable
 from imagegate.host import process, secret_values, storage
 from imagegate.host.mask import Mask

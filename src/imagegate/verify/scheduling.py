@@ -17,13 +17,13 @@ from imagegate.image.proofs import UNPATCHED, checked_controls, controls_of, pro
 from imagegate.image.variant import Variant
 from imagegate.verify import results
 from imagegate.verify.checks.protocol import check_of
-from imagegate.verify.comparison import compare
 from imagegate.verify.contents.masking import masked
-from imagegate.verify.emulation import without_speed
 from imagegate.verify.evidence import Finding
 from imagegate.verify.executors.lookup import interrupt_executors
 from imagegate.verify.executors.protocol import NotRun
-from imagegate.verify.findings import with_read_only_advice
+from imagegate.verify.judging.comparison import compare
+from imagegate.verify.judging.emulation import without_speed
+from imagegate.verify.judging.findings import with_read_only_advice
 from imagegate.verify.planning import PlannedStage
 from imagegate.verify.subject import Compared, Subject
 

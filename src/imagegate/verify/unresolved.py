@@ -10,7 +10,7 @@ from imagegate.config.variant import VariantConfig
 from imagegate.engine.client import Engine, Image
 from imagegate.engine.containers import Job
 from imagegate.engine.files import ImageFiles
-from imagegate.engine.layers import LayerSizes
+from imagegate.engine.store.layers import LayerSizes
 from imagegate.image.inspect.probing import run_probe
 from imagegate.verify.checks.image_tree import ImageTree
 from imagegate.verify.checks.libraries.inventory import Inventory, inventory_probe

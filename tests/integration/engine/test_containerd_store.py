@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from imagegate.engine import content, transfer
-from imagegate.engine.export import exported_layers
-from imagegate.engine.layers import LayerSizes
+from imagegate.engine.store import content, transfer
+from imagegate.engine.store.export import exported_layers
+from imagegate.engine.store.layers import LayerSizes
 from imagegate.errors import Unavailable
 from imagegate.hashing import sha256
 from imagegate.reference import Reference

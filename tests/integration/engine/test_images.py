@@ -2,8 +2,8 @@
 
 from datetime import datetime, timedelta, timezone
 
-from imagegate.engine.difference import first_difference
-from imagegate.engine.housekeeping import tagged_images
+from imagegate.engine.store.difference import first_difference
+from imagegate.engine.store.housekeeping import tagged_images
 
 
 def test_the_first_file_that_differs_is_named_with_its_layer(engine, derive):

@@ -5,7 +5,7 @@ import re
 import zipfile
 from xml.etree import ElementTree
 
-from imagegate.engine.export import exported_layers
+from imagegate.engine.store.export import exported_layers
 from imagegate.hashing import sha256_of_file
 from imagegate.verify.contents.scanning import scan_layer
 from tests.support import made_up

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from imagegate.engine.loading import load_layers
+from imagegate.engine.store.loading import load_layers
 from imagegate.errors import Unavailable
 from imagegate.reference import Reference
 from tests.support import images

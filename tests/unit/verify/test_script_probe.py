@@ -14,7 +14,7 @@ from imagegate.image.inspect.probing import probe_files
 from imagegate.verify.checks.script.check import ScriptCheck
 from imagegate.verify.checks.script.probes import results_file
 from imagegate.verify.checks.script.settings import ScriptStage
-from imagegate.verify.findings import judge_answer
+from imagegate.verify.judging.findings import judge_answer
 
 
 @pytest.fixture

@@ -14,9 +14,9 @@ from imagegate.errors import Unavailable
 from imagegate.image.inspect.probing import ProbeRun
 from imagegate.verify import results
 from imagegate.verify.checks.script.settings import ScriptStage
-from imagegate.verify.comparison import compare
 from imagegate.verify.evidence import Evidence, Finding
-from imagegate.verify.findings import judge, judge_answer
+from imagegate.verify.judging.comparison import compare
+from imagegate.verify.judging.findings import judge, judge_answer
 from imagegate.verify.probes.isolation import conclusive, isolated
 
 STAGE = ScriptStage(name="check", script="check.py")

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from imagegate import console
 from imagegate.cli.command import command, listed, required
 from imagegate.report.terminal import channels
-from imagegate.workflows import decide
-from imagegate.workflows import prune as pruning
+from imagegate.workflows.released import decide
+from imagegate.workflows.released import prune as pruning
 
 _TAG = "The image's version tag, or a channel that holds it."
 _REASON = "Why. It is shown wherever the image is."

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from imagegate import console
 from imagegate.cli.command import command, listed
 from imagegate.report.terminal import channels, comparison_text
-from imagegate.workflows import diff as comparing
-from imagegate.workflows import report as reporting
-from imagegate.workflows import status as reading
+from imagegate.workflows.released import diff as comparing
+from imagegate.workflows.released import report as reporting
+from imagegate.workflows.released import status as reading
 
 _HELP = {"variant": "A folder of images/. Default: all.", "channel": "One channel. Default: all."}
 _COLOURS = {"good": "green", "warning": "yellow", "bad": "red", "neutral": "bold"}

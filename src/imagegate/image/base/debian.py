@@ -8,7 +8,7 @@ from imagegate import console
 from imagegate.config.recipe import Debian
 from imagegate.engine import builder
 from imagegate.engine.client import Engine, Image
-from imagegate.engine.loading import load_layers
+from imagegate.engine.store.loading import load_layers
 from imagegate.errors import Unavailable
 from imagegate.hashing import sha256_of_file
 from imagegate.host import process, storage

@@ -8,7 +8,7 @@ from imagegate.config.pins import BasePin
 from imagegate.config.repository import Repository
 from imagegate.config.variant import RecipeBase
 from imagegate.engine.client import Engine, Image
-from imagegate.engine.origin import is_served
+from imagegate.engine.store.origin import is_served
 from imagegate.errors import Drift, Unavailable
 from imagegate.image.base.recipes import RecipeSource, build_recipe, load_recipe
 from imagegate.image.names import LOCAL_HOST

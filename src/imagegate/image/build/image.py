@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from imagegate import console
 from imagegate.engine.client import Engine, Image
-from imagegate.engine.difference import first_difference
+from imagegate.engine.store.difference import first_difference
 from imagegate.errors import Reason, Refused
 from imagegate.hashing import fingerprint
 from imagegate.host.blobs import Contents

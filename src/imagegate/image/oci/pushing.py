@@ -12,7 +12,7 @@ import deflate
 from msgspec.structs import replace
 
 from imagegate import console
-from imagegate.engine.export import exported_layers
+from imagegate.engine.store.export import exported_layers
 from imagegate.errors import Unavailable
 from imagegate.hashing import sha256_of_file
 from imagegate.host import storage

@@ -8,7 +8,7 @@ from typing import Any
 
 from imagegate import console
 from imagegate.engine.client import Image
-from imagegate.engine.loading import LayerTar, load_on_top
+from imagegate.engine.store.loading import LayerTar, load_on_top
 from imagegate.errors import Unavailable
 from imagegate.hashing import fingerprint
 from imagegate.host import storage

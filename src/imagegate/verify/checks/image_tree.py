@@ -14,7 +14,7 @@ from imagegate.binary.elf.dynamic import Elf
 from imagegate.binary.elf.excerpt import Excerpt
 from imagegate.binary.elf.layout import ElfError
 from imagegate.engine.files import FileStat
-from imagegate.engine.layers import LayerSizes
+from imagegate.engine.store.layers import LayerSizes
 from imagegate.errors import Unavailable
 from imagegate.hashing import fingerprint, sha256_of_file
 from imagegate.host import storage

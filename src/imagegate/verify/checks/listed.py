@@ -5,7 +5,7 @@ from msgspec import structs
 from imagegate.verify.checks.native import L
 from imagegate.verify.evidence import Finding
 from imagegate.verify.executors.protocol import Probe
-from imagegate.verify.findings import judge
+from imagegate.verify.judging.findings import judge
 from imagegate.verify.subject import Subject
 
 

@@ -11,7 +11,7 @@ from imagegate.config.stages import CHECKS, BaseStage, kind_class
 from imagegate.image.variant import Variant
 from imagegate.verify.evidence import Finding
 from imagegate.verify.executors.protocol import Probe
-from imagegate.verify.findings import judge
+from imagegate.verify.judging.findings import judge
 from imagegate.verify.subject import Subject
 
 S = TypeVar("S", bound=BaseStage)

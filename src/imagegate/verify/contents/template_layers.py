@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 
 from imagegate.engine.client import Image
-from imagegate.engine.export import exported_layers
 from imagegate.engine.files import ImageFiles
+from imagegate.engine.store.export import exported_layers
 from imagegate.hashing import fingerprint
 from imagegate.host import secret_values, storage
 from imagegate.host.secret_values import Fingerprint

@@ -9,13 +9,14 @@ from tarfile import TarFile
 
 from imagegate import console
 from imagegate.config.stages import BaseStage
-from imagegate.engine import changes, containers, transfer
+from imagegate.engine import changes, containers
 from imagegate.engine.client import Engine, Image
 from imagegate.engine.connect import connect
 from imagegate.engine.containers import HOST_ADDRESS, Container, Gpus, Job
 from imagegate.engine.emulation import is_emulated, lacks_emulator, no_emulator
 from imagegate.engine.files import ImageFiles
-from imagegate.engine.layers import LayerSizes
+from imagegate.engine.store import transfer
+from imagegate.engine.store.layers import LayerSizes
 from imagegate.errors import Drift, Unavailable
 from imagegate.image.base.resolve import find_base
 from imagegate.image.build.kernel_target import kernel_target

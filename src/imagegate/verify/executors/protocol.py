@@ -16,7 +16,7 @@ from imagegate.config.stages import BaseStage
 from imagegate.engine.client import Engine, Image
 from imagegate.engine.containers import Finished
 from imagegate.engine.files import FileStat
-from imagegate.engine.layers import LayerSizes
+from imagegate.engine.store.layers import LayerSizes
 from imagegate.errors import Unavailable
 from imagegate.image.inspect.baseline import Baseline
 from imagegate.image.inspect.probing import ProbeRun

@@ -10,10 +10,10 @@ from pathlib import Path
 from imagegate import console
 from imagegate.config.channels import parse_duration
 from imagegate.config.repository import Repository
-from imagegate.engine import housekeeping
 from imagegate.engine.client import Engine
 from imagegate.engine.connect import connect, find_running
-from imagegate.engine.content import UNFINISHED
+from imagegate.engine.store import housekeeping
+from imagegate.engine.store.content import UNFINISHED
 from imagegate.errors import BadInput
 from imagegate.host import storage
 from imagegate.image.labels import BuildLabels

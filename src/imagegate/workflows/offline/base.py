@@ -26,7 +26,7 @@ from packaging.utils import canonicalize_name
 
 from imagegate import console
 from imagegate.engine.connect import connect
-from imagegate.engine.loading import load_layers
+from imagegate.engine.store.loading import load_layers
 from imagegate.errors import BadInput
 from imagegate.hashing import sha256_of_file
 from imagegate.host import process, storage

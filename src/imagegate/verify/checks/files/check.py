@@ -20,7 +20,7 @@ from imagegate.image.inspect.package_set import Environment, introduced_flaws
 from imagegate.verify.checks.files.settings import FilesStage
 from imagegate.verify.checks.protocol import ProbeCheck
 from imagegate.verify.evidence import Finding
-from imagegate.verify.findings import judge
+from imagegate.verify.judging.findings import judge
 from imagegate.verify.subject import UNKNOWN_BASE, Subject
 
 

@@ -8,7 +8,7 @@ from imagegate.verify.checks.script.probes import results_file
 from imagegate.verify.checks.script.probes.verdict import verdict
 from imagegate.verify.evidence import Finding
 from imagegate.verify.executors.host import run_on_host
-from imagegate.verify.findings import judge_answer
+from imagegate.verify.judging.findings import judge_answer
 from imagegate.verify.subject import Subject
 
 

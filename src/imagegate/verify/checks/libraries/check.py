@@ -19,7 +19,7 @@ from imagegate.verify.checks.libraries.settings import Checksums, LibrariesStage
 from imagegate.verify.checks.listed import with_listed
 from imagegate.verify.checks.protocol import Check
 from imagegate.verify.evidence import Finding
-from imagegate.verify.findings import judge
+from imagegate.verify.judging.findings import judge
 from imagegate.verify.subject import UNKNOWN_BASE, Subject
 
 

@@ -11,7 +11,7 @@ from imagegate.verify.checks.image_tree import ImageTree
 from imagegate.verify.checks.package.settings import PackageStage
 from imagegate.verify.checks.protocol import ProbeCheck
 from imagegate.verify.evidence import Finding, Measurement
-from imagegate.verify.findings import judge
+from imagegate.verify.judging.findings import judge
 from imagegate.verify.subject import Subject
 
 _SYMBOLS_SHOWN = 5

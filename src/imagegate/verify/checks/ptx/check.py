@@ -18,7 +18,7 @@ from imagegate.verify.checks.protocol import Check
 from imagegate.verify.checks.ptx.settings import PtxStage
 from imagegate.verify.evidence import Finding
 from imagegate.verify.executors.protocol import Files, Probe
-from imagegate.verify.findings import judge
+from imagegate.verify.judging.findings import judge
 from imagegate.verify.subject import Subject
 
 _FILES_PROBE = "imagegate.verify.checks.files.probe"

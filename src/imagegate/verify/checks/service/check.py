@@ -9,7 +9,7 @@ from imagegate.verify.checks.protocol import Check
 from imagegate.verify.checks.service.settings import ServiceStage
 from imagegate.verify.evidence import Finding, missed_speed
 from imagegate.verify.executors.protocol import Server
-from imagegate.verify.findings import abnormal_end, early_exit, judge
+from imagegate.verify.judging.findings import abnormal_end, early_exit, judge
 from imagegate.verify.subject import Subject
 
 # So that the client can still say what it was waiting for when the stage's time ran out.

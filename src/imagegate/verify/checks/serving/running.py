@@ -16,7 +16,7 @@ from imagegate.verify.checks.serving.servers import known_server
 from imagegate.verify.checks.serving.settings import ServingStage
 from imagegate.verify.evidence import Finding
 from imagegate.verify.executors.protocol import Executor, Probe, Server
-from imagegate.verify.findings import abnormal_end, early_exit, judge
+from imagegate.verify.judging.findings import abnormal_end, early_exit, judge
 
 # So that the client can still say what it was waiting for when the stage's time ran out.
 _CLIENT_GRACE_SECONDS = 15

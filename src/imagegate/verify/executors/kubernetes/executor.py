@@ -16,7 +16,7 @@ from msgspec import structs
 
 from imagegate.config.stages import BaseStage
 from imagegate.engine.client import Image
-from imagegate.engine.layers import LayerSizes
+from imagegate.engine.store.layers import LayerSizes
 from imagegate.errors import BadInput
 from imagegate.hashing import fingerprint
 from imagegate.image.build.kernel_target import kernel_target

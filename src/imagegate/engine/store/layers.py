@@ -4,8 +4,8 @@ import re
 import sys
 from dataclasses import dataclass
 
-from imagegate.engine import content
 from imagegate.engine.client import Engine, Image
+from imagegate.engine.store import content
 
 # By the end of a layer's media type: the most bytes that one of its own can stand for. zstd has no useful limit.
 _MOST_GROWTH = {"tar": 1, "gzip": 1032}

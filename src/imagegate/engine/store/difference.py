@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from imagegate.engine.client import Engine, Image
-from imagegate.engine.export import exported_layers
+from imagegate.engine.store.export import exported_layers
 from imagegate.hashing import sha256_of_stream
 
 Listing = dict[str, dict[str, object]]

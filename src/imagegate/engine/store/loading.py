@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
-from imagegate.engine import content
 from imagegate.engine.client import Engine, Image
+from imagegate.engine.store import content
 from imagegate.hashing import sha256
 from imagegate.reference import Reference
 

@@ -8,8 +8,8 @@ from datetime import datetime, timedelta, timezone
 import docker
 import msgspec
 
-from imagegate.engine import content
 from imagegate.engine.client import Engine
+from imagegate.engine.store import content
 
 _EPOCH = datetime.fromtimestamp(0, timezone.utc)
 

@@ -8,8 +8,8 @@ import threading
 from dataclasses import replace
 
 from imagegate import console
-from imagegate.engine import content
 from imagegate.engine.client import Engine, Image
+from imagegate.engine.store import content
 from imagegate.errors import Unavailable
 from imagegate.reference import Reference
 

@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from imagegate import console
-from imagegate.engine import content
 from imagegate.engine.client import Engine, Image
+from imagegate.engine.store import content
 from imagegate.errors import Unavailable
 from imagegate.hashing import sha256
 from imagegate.host import storage

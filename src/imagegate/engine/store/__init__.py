@@ -1,0 +1,1 @@
+"""An engine's image store: reading layers out of it, loading images into it, and what takes room there."""

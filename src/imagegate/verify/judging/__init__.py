@@ -1,0 +1,1 @@
+"""From what a check found to a stage's verdict."""
