@@ -34,6 +34,7 @@ BENCHMARKS = (
     "promotion",
     "requests_made",
     "serving",
+    "cluster",
     "overlay",
     "scripts",
     "trace_span",

@@ -12,6 +12,7 @@ from imagegate.config.repository import Repository
 from imagegate.config.variant import VariantConfig
 from imagegate.kernels.build import build_plans
 from imagegate.kernels.plan import load_plans
+from tests.support.ptx import without_engine
 from tests.support.workspace import Workspace
 
 ROOT = Path(__file__).parents[2]
@@ -25,7 +26,7 @@ def plans(names=NAMES):
 def install(site, names=NAMES):
     """Writes into `site` what `build-image` would copy into site-packages. Returns the packages' folders."""
     chosen = plans(names)
-    for kernel in build_plans(chosen, None, cxx11_abi=True):
+    for kernel in build_plans(chosen, without_engine(), cxx11_abi=True):
         _write(site, kernel.files)
     return [site / plan.package_path for plan in chosen]
 

@@ -136,9 +136,12 @@ def pulls(proxy, team, *arguments):
 
 
 def test_a_first_release_with_a_real_engine(mini, proxy):
-    Product(oci_only=True).install(proxy)
-    assert "docker2s2" in mini.run("release", "--to=stable", status=5).stderr
-    Product(no_repository=403, no_referrers=406).install(proxy)
+    Product(no_repository=403, no_referrers=406, oci_only=True).install(proxy)
     assert pulls(proxy, mini, "release", "--to=stable") <= 6
     assert pulls(proxy, mini, "status") <= 5
     assert mini.status("stable")["state"] == "released"
+
+    # Only Docker's media types carry a health check.
+    checked = 'FROM {{ base }}\n{{ additions }}\nHEALTHCHECK CMD ["python3", "-c", "pass"]\n'
+    mini.write({"images/mini/Dockerfile.j2": checked})
+    assert "docker2s2" in mini.run("push", "--tag=checked", "--allow-dirty", status=5).stderr

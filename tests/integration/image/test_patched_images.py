@@ -137,10 +137,11 @@ def test_fault_06_a_file_that_changed_under_a_patch_is_drift(workspace, small_ba
 
 
 def test_fault_29_a_builder_that_loads_nothing_leaves_no_older_image_to_verify(mini, tmp_path):
-    mini.run("pin")
+    mini.write({"images/mini/Dockerfile.j2": "FROM {{ base }}\nRUN touch /made\n{{ additions }}\n"}).run(
+        "pin"
+    )
     mini.run("verify")
-    mini.edit("overlays/fix/overlay.yaml", "LIMIT = 2", f"LIMIT = 2  # {tmp_path}")
-    mini.run("pin")
+    mini.edit("images/mini/Dockerfile.j2", "touch /made", f"echo {tmp_path} {os.getpid()} > /made")
     # The real client, made to export elsewhere, as a docker-container builder does without --load.
     wrapper = tmp_path / "bin/docker"
     wrapper.parent.mkdir()

@@ -275,11 +275,11 @@ def test_passing_trouble_is_retried_a_bounded_number_of_times(proxy, trouble):
     proxy.respond = lambda request: (
         trouble if len(proxy.seen) < transport.ATTEMPTS else proxy.forward(request)
     )
-    assert client.manifest(image.digest).raw == image.raw
+    assert client.fetch_manifest(image.digest).raw == image.raw
     proxy.seen.clear()
     proxy.respond = lambda _: trouble
     with pytest.raises(Unavailable):
-        client.manifest(image.digest)
+        client.fetch_manifest(image.digest)
     assert len(proxy.seen) == transport.ATTEMPTS
 
 

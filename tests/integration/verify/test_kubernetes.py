@@ -184,7 +184,7 @@ def test_a_patch_goes_to_stable_with_the_results_that_docker_gives(team, tmp_pat
     app.run("pin")
     first = app.run("release", "--tag=v1", "--to=stable", "--json")
 
-    runner = {}
+    runner = {**NO_DOCKER, "IMAGEGATE_CACHE": str(tmp_path / "empty-cache")}
     app.patch("LIMIT = 1 + 1").define(EVERY_KIND, overlays=["fix"]).run("pin", env=runner)
     good = app.run("release", "--tag=v2", "--to=stable", "--json", env=runner)
     assert good.stages == first.stages == dict.fromkeys(EVERY_KIND, "passed")

@@ -134,7 +134,7 @@ def test_the_pack_cannot_be_packed_again_and_says_so(host):
 def test_a_load_that_the_engine_gives_up_is_unavailable(engine, tmp_path):
     (tmp_path / "layer.tar").write_bytes(b"no tar" * 200)
     layers = {tmp_path / "layer.tar": f"sha256:{'0' * 64}"}
-    with pytest.raises(Unavailable, match="the engine could not load localhost/imagegate-test/broken:1"):
+    with pytest.raises(Unavailable, match="could not load localhost/imagegate-test/broken:1"):
         load_layers(
             engine, Reference.parse("localhost/imagegate-test/broken:1"), layers, {}, "amd64", "a test"
         )

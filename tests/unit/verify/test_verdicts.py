@@ -16,6 +16,7 @@ from imagegate.verify import results
 from imagegate.verify.checks.script.settings import ScriptStage
 from imagegate.verify.evidence import Evidence, Finding
 from imagegate.verify.judging.comparison import compare
+from imagegate.verify.judging.emulation import without_speed
 from imagegate.verify.judging.findings import judge, judge_answer
 from imagegate.verify.probes.isolation import conclusive, isolated
 
@@ -115,7 +116,8 @@ def test_a_failure_of_the_machine_is_no_verdict(finished):
         (replace(PASSED, outputs=[]), replace(PASSED, outputs=[]), {}, "failed"),
         (PASSED, None, {"fix": FAILED, "other": PASSED}, "failed"),
         (PASSED, None, {"fix": replace(FAILED, conclusive=False)}, "failed"),
-        (PASSED, None, {"fix": replace(FAILED, result="not-run")}, "failed"),
+        (PASSED, None, {"fix": replace(FAILED, result="not-run")}, "not-run"),
+        (PASSED, replace(FAILED, result="not-run"), {"fix": PASSED}, "failed"),
     ],
 )
 def test_controls_can_only_take_a_pass_away(own, unpatched, without, result):
@@ -184,3 +186,23 @@ def test_a_module_that_hangs_or_is_killed_for_memory_is_no_conclusive_failure(ac
         act()
 
     assert conclusive([f"m does not load: {isolated(quietly, seconds=1).failure}"]) == is_conclusive
+
+
+@pytest.mark.parametrize(
+    ("problems", "score", "is_control", "result"),
+    [
+        ([], 1, False, "passed"),
+        ([], 0, False, "failed"),
+        (["wrong answer"], 1, False, "failed"),
+        ([], 1, True, "not-run"),
+        ([], 0, True, "failed"),
+    ],
+)
+def test_under_emulation_only_a_missed_speed_is_let_go(problems, score, is_control, result):
+    reported = [
+        {"name": "latency", "value": 9, "max": 5, "unit": "s"},
+        {"name": "score", "value": score, "min": 1},
+    ]
+    finding = judge_answer({**GOOD, "problems": problems, "measurements": reported}, "")
+    emulated = without_speed(finding, is_control)
+    assert (emulated.result, [m.name for m in emulated.measurements]) == (result, ["score"])

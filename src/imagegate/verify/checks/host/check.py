@@ -23,9 +23,8 @@ class HostCheck(Check[HostStage]):
         stage = self.stage
         client = subject.executor.client_env(subject.image)
         # An engine may know an image by another ID than the evidence does.
-        name = (
-            client.get("IMAGEGATE_IMAGE", subject.name) if subject.name == subject.image.id else subject.name
-        )
+        is_id = subject.name in (subject.image.id, subject.image.handle)
+        name = client.get("IMAGEGATE_IMAGE", subject.name) if is_id else subject.name
         argv = [word.replace("{image}", name) for word in stage.command]
         env = {**client, **stage.env, "IMAGEGATE_IMAGE": name}
         with storage.scratch_directory() as folder:

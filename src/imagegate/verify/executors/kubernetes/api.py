@@ -207,7 +207,7 @@ def connect(address: ClusterAddress) -> Cluster:
     except ImportError as error:
         raise Unavailable(
             "stages on Kubernetes need its Python client",
-            remedy="Install it: pip install 'imagegate[kubernetes]'",
+            remedy="Install it: pip install 'kubernetes>=37'",
         ) from error
     configuration = client.Configuration()
     configuration.connection_pool_maxsize = 64
