@@ -62,7 +62,7 @@ def push_index(engine, slim_base, reference, files):
     twin = images.build(engine, f"FROM {slim_base}\nCOPY --chmod=755 root/ /\n", context)
     client, children = Client(reference), []
     for architecture, name in {"amd64": slim_base, "arm64": twin}.items():
-        manifest = client.manifest(engine.push(engine.inspect(name), reference.with_tag(architecture)))
+        manifest = client.manifest(images.push(engine, name, reference.with_tag(architecture)))
         config = {**json.loads(client.document(manifest.content.config)), "architecture": architecture}
         client.put_document(raw := json.dumps(config).encode())
         described = Descriptor.of(manifest.content.config.media_type, raw)

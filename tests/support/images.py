@@ -51,6 +51,19 @@ def build(engine, dockerfile, files=None, name=None):
     return name
 
 
+def push(engine, name, destination):
+    """Pushes an image as a vendor would, by the engine's own means, and returns its digest."""
+    engine.tag(engine.inspect(name), destination)
+    try:
+        events = engine.api.push(
+            destination.repository, destination.tag, stream=True, decode=True, auth_config={}
+        )
+        [digest] = (event["aux"]["Digest"] for event in events if "aux" in event)
+    finally:
+        engine.remove(str(destination))
+    return digest
+
+
 def run_python(engine, image, code, *flags, **job):
     """What `python3 -c CODE` prints in the image."""
     finished = containers.run(

@@ -1,6 +1,7 @@
 """Pushing: the image, then what is signed about it, and its version tag last."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import msgspec
@@ -64,17 +65,17 @@ def push_image(session: RegistrySession, built: BuiltVariant, tag: str | None) -
     """Pushes the image with its results, provenance and build record. With no `tag`, its ID makes one."""
     signer, store = session.signer(None), session.home
     tag = checked_version_tag(session, tag or f"build-{short(built.id)}")
-    for image in built.images:
-        refuse_leaks(image)
-    holder = store.client.manifest(tag)
-    if holder and not is_built(store, holder, built):
-        raise _taken(session, tag, holder.digest)
-
-    earlier = local.earlier_builds(session, built.id)
-    manifest = (
-        holder if holder and holder.digest in (b.digest for b in earlier) else _pushed_before(store, earlier)
-    )
-    manifest = manifest or uploads.upload_joined(store, [image.stack for image in built.images])
+    with ExitStack() as exports:
+        for image in built.images:
+            exports.enter_context(image.stack.sharing_an_export())
+            refuse_leaks(image)
+        holder = store.client.manifest(tag)
+        if holder and not is_built(store, holder, built):
+            raise _taken(session, tag, holder.digest)
+        earlier = local.earlier_builds(session, built.id)
+        is_pushed = holder and holder.digest in (build.digest for build in earlier)
+        manifest = holder if is_pushed else _pushed_before(store, earlier)
+        manifest = manifest or uploads.upload_joined(store, [image.stack for image in built.images])
     if holder and holder.digest != manifest.digest:
         raise _taken(session, tag, holder.digest)
 
@@ -103,12 +104,13 @@ def push_image(session: RegistrySession, built: BuiltVariant, tag: str | None) -
 
 def upload_image(session: RegistrySession, built: BuiltImage) -> dict[str, Reference]:
     """Pushes the image and its controls with no version tag, and returns their references by their IDs."""
-    refuse_leaks(built)
     store, controls = session.home, control_images(built.plan.surveyed, needed_controls(built.variant))
-    return {
-        image.summary.id: store.repository.with_digest(uploads.upload(store, image).digest)
-        for image in (built.stack, *controls.values())
-    }
+    with built.stack.sharing_an_export():
+        refuse_leaks(built)
+        return {
+            image.summary.id: store.repository.with_digest(uploads.upload(store, image).digest)
+            for image in (built.stack, *controls.values())
+        }
 
 
 def _upload_controls(store: AttestationStore, built: BuiltVariant) -> dict[str, str]:

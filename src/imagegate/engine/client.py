@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import IO, Any, Literal
+from typing import IO, Any
 
 import docker
 import requests
@@ -196,42 +196,17 @@ class Engine:
 
     def pull_digest(self, reference: Reference, auth: Auth = None) -> str | None:
         """Pulls an image, and returns its digest. Podman names none for a tag."""
-        wanted = reference.digest or reference.tag or "latest"
-        return self._transfer("pull", reference, wanted, auth) or reference.digest
-
-    def push(self, image: Image, destination: Reference, auth: Auth = None) -> str:
-        """Pushes the image under the destination's tag, and returns the digest that the engine reports."""
-        # With no tag, the engine would push every tag of the repository.
-        assert destination.tag
-        self.tag(image, destination)
-        try:
-            digest = self._transfer("push", destination, destination.tag, auth)
-        finally:
-            with self.doing(f"inspect {destination}"):
-                names = self.api.inspect_image(image.handle).get("RepoTags") or ()
-            # The image would go with its last name.
-            if len(names) > 1:
-                self.remove(str(destination))
-        if digest is None:
-            raise Unavailable(
-                f"the push of {destination} ended without a digest", remedy="Run the command again."
-            )
-        return digest
-
-    def _transfer(
-        self, verb: Literal["pull", "push"], name: Reference, wanted: str, auth: Auth
-    ) -> str | None:
-        """Moves the tag or digest `wanted` of a repository, and returns the digest that the engine reports."""
         # Given no credentials at all, the SDK would ask every helper, and stop at a broken one.
-        credentials = dict(auth or {})
-        with self.doing(f"{verb} {name}"), console.step(f"{verb.title()}ing {name}") as step:
+        credentials, wanted = dict(auth or {}), reference.digest or reference.tag or "latest"
+        with self.doing(f"pull {reference}"), console.step(f"Pulling {reference}") as step:
             if self.is_podman:
-                exact = name.with_digest(wanted) if wanted == name.digest else name.with_tag(wanted)
-                events = podman.transfer(self.api, verb, exact, credentials)
+                exact = reference.with_digest(wanted) if reference.digest else reference.with_tag(wanted)
+                events = podman.pull(self.api, exact, credentials)
             else:
-                call = self.api.pull if verb == "pull" else self.api.push
-                events = call(name.repository, wanted, stream=True, decode=True, auth_config=credentials)
-            return _follow(events, step, f"{verb} {name}")
+                events = self.api.pull(
+                    reference.repository, wanted, stream=True, decode=True, auth_config=credentials
+                )
+            return _follow(events, step, f"pull {reference}") or reference.digest
 
     def expect(self, name: str, action: str) -> Image:
         """Returns the image that a pull or a load has just reported, or raises Unavailable."""
@@ -244,7 +219,7 @@ class Engine:
 
 
 def _follow(events: Iterator[dict[str, Any]], step: console.Step, action: str) -> str | None:
-    """Show a pull's or a push's progress, and return its digest. Failure comes inside the 200 stream."""
+    """Shows a pull's progress, and returns its digest. Failure comes inside the 200 stream."""
     digest = None
     layers: dict[str, tuple[int, int]] = {}
     for event in events:

@@ -45,7 +45,7 @@ def base(engine, slim_base, server):
     steps = f'FROM {slim_base}\nCOPY top.py /\nRUN ["python3", "/top.py"]\n'
     name = images.build(engine, steps, {"top.py": TOP_LAYER})
     tagged = Reference(server.host, "vendor/llm", "1")
-    yield tagged.with_digest(engine.push(engine.inspect(name), tagged))
+    yield tagged.with_digest(images.push(engine, name, tagged))
     engine.remove(name)
 
 

@@ -75,6 +75,7 @@ def test_a_release_from_its_first_push_to_its_rollback(mini, remote, proxy, slim
 
 
 def test_release_goes_on_with_the_image_of_the_same_inputs_that_has_its_tag(mini):
+    mini.run("pin")
     first = mini.run("push", "--tag=v1", "--json").json
     # Labels are no input, and give another image.
     mini.edit("images/mini/image.yaml", "overlays:", "labels: {team: ours}\noverlays:")
@@ -85,7 +86,7 @@ def test_release_goes_on_with_the_image_of_the_same_inputs_that_has_its_tag(mini
     assert mini.run("release", "--tag=v1", "--json", status=4).reasons == {("tag-taken", None)}
 
 
-def test_fault_20_a_push_fails_inside_a_200_stream(mini, remote, proxy, slim_base):
+def test_fault_20_a_push_fails_after_its_layers_have_gone(mini, remote, proxy, slim_base):
     mini.write({"images/mini/image.yaml": FILES_ONLY.format(base=slim_base)})
     mini.run("pin")
     denial = b'{"errors": [{"code": "DENIED", "message": "the project is over its quota"}]}'
@@ -98,7 +99,6 @@ def test_fault_20_a_push_fails_inside_a_200_stream(mini, remote, proxy, slim_bas
 
     proxy.respond = respond
     failure = mini.run("release", "--tag=v1", "--to=dev", status=5)
-    assert "could not push" in failure.stderr
     assert "over its quota" in failure.stderr
     assert remote.tags() == []
 

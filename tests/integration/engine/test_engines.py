@@ -3,6 +3,7 @@
 import getpass
 import json
 import os
+import secrets
 import shutil
 import subprocess
 import tempfile
@@ -14,7 +15,7 @@ from imagegate.engine.builder import find_client
 from imagegate.engine.connect import find_running
 from imagegate.engine.hosts import private
 from imagegate.host.daemon import Daemon
-from tests.support import tools
+from tests.support import images, tools
 from tests.support.waiting import WAITS_FOR_GO, running_stage
 from tests.support.workspace import Workspace
 
@@ -99,6 +100,8 @@ def test_a_named_buildx_builder_builds(slim, tmp_path):
         f"builder: {{name: absent}}\nenv: {{NEW: {tmp_path}}}\noverlays:",
     )
     slim.run("pin")
+    step = f"""RUN ["python3", "-B", "-c", "print({secrets.randbits(64)})"]"""
+    slim.write({"images/mini/Dockerfile.j2": f"FROM {{{{ base }}}}\n{step}\n{{{{ additions }}}}\n"})
     assert "absent" in slim.run("verify", status=5).stderr
     slim.edit("images/mini/image.yaml", "absent", "default")
     assert slim.run("verify", "--json").stages == ALL_PASS
@@ -210,7 +213,7 @@ def test_a_private_engine_that_dies_gives_no_verdict_and_comes_back(
 def test_empty_machines_on_any_engine_give_one_digest_that_all_accept(
     slim, engine, slim_base, docker28, podman, registry, tmp_path
 ):
-    base = registry.with_digest(engine.push(engine.inspect(slim_base), registry.with_tag("1")))
+    base = registry.with_digest(images.push(engine, slim_base, registry.with_tag("1")))
     slim.edit("images/mini/image.yaml", slim_base, str(base))
     slim.run("pin")
     released = []

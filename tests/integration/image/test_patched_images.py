@@ -114,9 +114,9 @@ def test_fault_06_a_tag_that_moved_leaves_the_pinned_digest_in_use(
     workspace, derive, engine, registry, slim_base
 ):
     name = registry.with_tag("1")
-    engine.push(engine.inspect(derive("LABEL release=1", base=slim_base)), name)
+    images.push(engine, derive("LABEL release=1", base=slim_base), name)
     built_on(workspace, name)
-    engine.push(engine.inspect(derive("LABEL release=2", base=slim_base)), name)
+    images.push(engine, derive("LABEL release=2", base=slim_base), name)
 
     workspace.edit("overlays/fix/overlay.yaml", "LIMIT = 2", "LIMIT = 3")
     workspace.run("pin")

@@ -8,7 +8,7 @@ import yaml
 from imagegate.binary.cuda.ptx_scan import scan
 from imagegate.config.repository import Repository
 from imagegate.kernels.plan import load_toolchain
-from tests.support import slim_base
+from tests.support import images, slim_base
 from tests.support.fatbins import GOOD_MD5
 from tests.support.images import SITE, run_python
 from tests.support.ptx import PLAIN, TOOLCHAIN, verdicts, with_kernels
@@ -65,7 +65,7 @@ def test_a_builder_is_pulled_by_its_digest_and_must_hold_the_pinned_version(
     workspace, small_base, engine, registry
 ):
     name = slim_base.build(engine, small_base)
-    builder = registry.with_digest(engine.push(engine.inspect(name), registry.with_tag("1")))
+    builder = registry.with_digest(images.push(engine, name, registry.with_tag("1")))
     engine.remove(name)
     engine.remove(str(builder))
     with_kernels(workspace, small_base, plain=PLAIN)

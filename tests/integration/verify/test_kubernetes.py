@@ -113,7 +113,7 @@ def base(engine, slim_base, home):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("IMAGEGATE_HOME", home["IMAGEGATE_HOME"])
         reference = Reference(embedded.start(), "vendor/server", "1")
-    engine.push(engine.inspect(name), reference)
+    images.push(engine, name, reference)
     yield str(reference)
     engine.remove(name)
 

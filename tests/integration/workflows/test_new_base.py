@@ -26,7 +26,7 @@ class Vendor:
     def publish(self, core, version, files=None):
         files = {"site/demo/core.py": core, **dist_info("demo", version), **(files or {})}
         name = self.derive(f"COPY site/ {SITE}/", files, self.base)
-        self.digests.append(self.engine.push(self.engine.inspect(name), self.tag))
+        self.digests.append(images.push(self.engine, name, self.tag))
         self.engine.remove(name)
         self.forget(self.digests[-1])
         return self.digests[-1]

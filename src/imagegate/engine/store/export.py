@@ -30,6 +30,26 @@ def exported_layers(
     return _from_export(engine, image, wanted, expected_size)
 
 
+class SharedExport:
+    """One export for all who read an image's layers: the first also takes those that are wanted `later`."""
+
+    def __init__(self, folder: Path, later: Collection[str]) -> None:
+        self._folder, self._later = folder, set(later)
+        self._files: dict[str, Path] = {}
+
+    def layers(
+        self, engine: Engine, image: Image, wanted: Collection[str], expected_size: int
+    ) -> Iterator[tuple[str, Path]]:
+        """As `exported_layers`, but the files last as long as the folder."""
+        if set(wanted) - self._files.keys():
+            missing = {*wanted, *self._later} - self._files.keys()
+            size = image.size if missing - set(wanted) else expected_size
+            for layer, path in exported_layers(engine, image, missing, size):
+                self._files[layer] = self._folder / sha256(layer.encode())
+                storage.link_or_copy(path, self._files[layer])
+        return ((layer, self._files[layer]) for layer in wanted)
+
+
 def _from_content_store(
     engine: Engine, wanted: Mapping[str, content.Descriptor]
 ) -> Iterator[tuple[str, Path]]:

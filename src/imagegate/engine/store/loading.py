@@ -17,6 +17,7 @@ from imagegate.reference import Reference
 
 _BLOCK = 1 << 20
 _OCI = "application/vnd.oci.image"
+_EPOCH = "1970-01-01T00:00:00Z"
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,11 @@ class LayerTar:
     diff_id: str
     size: int
     chunks: Callable[[], Iterable[bytes]]
+
+
+def history_step(text: str) -> dict[str, str]:
+    """Returns an entry of a config's `history`. Its time is fixed, and Podman crashes on one that has none."""
+    return {"created": _EPOCH, "created_by": text}
 
 
 def load_on_top(
@@ -53,11 +59,12 @@ def load_layers(
     Each file is removed once it is sent, so the disk holds the image only once.
     """
     config = {
+        "created": _EPOCH,
         "os": "linux",
         "architecture": architecture,
         "config": settings,
         "rootfs": {"type": "layers", "diff_ids": list(layers.values())},
-        "history": [{"created_by": made_by}] * len(layers),
+        "history": [history_step(made_by)] * len(layers),
     }
     tars = [
         LayerTar(digest, path.stat().st_size, partial(_consumed, path)) for path, digest in layers.items()

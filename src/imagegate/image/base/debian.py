@@ -11,13 +11,25 @@ from imagegate.engine.client import Engine, Image
 from imagegate.engine.store.loading import load_layers
 from imagegate.errors import Unavailable
 from imagegate.hashing import sha256_of_file
-from imagegate.host import process, storage
+from imagegate.host import process, storage, wheels
 from imagegate.image.build.dockerfile import instructions
+from imagegate.image.build.wheels.install import MACHINES
 from imagegate.reference import Reference
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _DEFAULT_MIRROR = "http://deb.debian.org/debian"
 _LEFT_OUT = ("/usr/share/man/*", "/usr/share/locale/*", "/usr/share/info/*")
+_LEAVE_OUT = 'rm -rf "$1"{pattern} && echo "path-exclude={pattern}" >> "$1"/etc/dpkg/dpkg.cfg.d/99imagegate'
+# Of each suite: its Python, and the minor version of its glibc.
+_SUITES = {"bookworm": ("3.11", 36), "trixie": ("3.13", 41)}
+
+
+def likely_platform(debian: Debian) -> wheels.Platform | None:
+    """Returns what wheels for this system must suit, if that is known before it exists. It is only a hint."""
+    if debian.suite not in _SUITES or debian.architecture not in MACHINES:
+        return None
+    python, glibc_minor = _SUITES[debian.suite]
+    return wheels.Platform(python, MACHINES[debian.architecture], glibc_minor)
 
 
 def can_bootstrap() -> bool:
@@ -39,7 +51,8 @@ def _bootstrap(engine: Engine, debian: Debian, name: Reference) -> Image:
         argv = [
             *(mmdebstrap, "--variant=essential", f"--architectures={debian.architecture}"),
             *(f"--include={package}" for package in debian.packages),
-            *(f"--dpkgopt=path-exclude={pattern}" for pattern in _LEFT_OUT),
+            # Not by --dpkgopt, which sends every package through a slow filter.
+            *(f"--customize-hook={_LEAVE_OUT.format(pattern=pattern)}" for pattern in _LEFT_OUT),
             # The host's mirror is its own business, and must not travel in the image.
             '--customize-hook=rm -f "$1"/etc/apt/sources.list "$1"/etc/resolv.conf "$1"/etc/hostname',
             *(debian.suite, str(archive), *sources(debian.suite)),

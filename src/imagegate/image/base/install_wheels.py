@@ -40,18 +40,30 @@ def install(wheel: str) -> None:
     print("installed", os.path.basename(wheel), flush=True)
 
 
+def modules(site: str) -> set[tuple[str, int]]:
+    """Returns each Python file under `site`, with the time of its last change."""
+    paths = (os.path.join(folder, name) for folder, _, names in os.walk(site) for name in names)
+    return {(path, os.lstat(path).st_mtime_ns) for path in paths if path.endswith(".py")}
+
+
+def compile_module(path: str) -> None:
+    """Writes bytecode that is tied to the source's hash, since a reproducible build resets the times."""
+    # Files that are not Python to this version, which some wheels hold, are no reason to fail.
+    compileall.compile_file(path, quiet=2, invalidation_mode=PycInvalidationMode.CHECKED_HASH)
+
+
 def main() -> None:
     """Installs the folder's wheels side by side, and compiles their bytecode."""
     site = sysconfig.get_path("purelib")
     os.makedirs(site, exist_ok=True)
+    before = modules(site)
     wheels = sorted(glob.glob(f"{FOLDER}/*.whl"), key=os.path.getsize, reverse=True)
     with ProcessPoolExecutor() as pool:
         list(pool.map(install, wheels))
-    print("compiling bytecode", flush=True)
-    # Containers keep nothing, so without this every stage would compile torch again. Files that are
-    # not Python to this version, which some wheels hold, are no reason to fail. By hash, since
-    # a reproducible build resets the times that other bytecode is valid for.
-    compileall.compile_dir(site, quiet=2, workers=0, invalidation_mode=PycInvalidationMode.CHECKED_HASH)
+        print("compiling bytecode", flush=True)
+        # Containers keep nothing, so without this every stage would compile torch again. `compile_dir` would
+        # redo what the parent recipe compiled, for it trusts only bytecode that is tied to a time.
+        list(pool.map(compile_module, sorted(path for path, _ in modules(site) - before), chunksize=32))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Bases that are built from a recipe, and kept in the engine under its hash."""
 
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,7 +10,7 @@ from msgspec import structs
 from imagegate.config.reading import yaml_file
 from imagegate.config.reading.requirements import read_requirements
 from imagegate.config.reading.text import shown
-from imagegate.config.recipe import Recipe
+from imagegate.config.recipe import Debian, Recipe
 from imagegate.config.repository import Repository
 from imagegate.engine import builder
 from imagegate.engine.client import Engine, Image
@@ -117,25 +119,40 @@ def load_recipe(repository: Repository, name: str, needed_by: tuple[str, ...] = 
     )
 
 
-def build_recipe(engine: Engine, source: RecipeSource) -> Image:
-    """Returns the recipe's image, which it builds unless the engine has it."""
+def build_recipe(engine: Engine, source: RecipeSource, later: Sequence[RecipeSource] = ()) -> Image:
+    """Returns the recipe's image, which it builds unless the engine has it. `later` will be built on it next."""
     if image := engine.inspect(str(source.reference)):
         return image
     with storage.lock(storage.cache_dir() / "locks" / source.hash, f"building the base {source.name}"):
-        return engine.inspect(str(source.reference)) or _build(engine, source)
+        return engine.inspect(str(source.reference)) or _build(engine, source, later)
 
 
-def _build(engine: Engine, source: RecipeSource) -> Image:
-    recipe = source.recipe
+def _make_root(engine: Engine, system: Debian, name: Reference, recipes: Sequence[RecipeSource]) -> Image:
+    """Debian installs on one core, so the wheels that will go on top are downloaded meanwhile."""
+    with ThreadPoolExecutor(1) as downloads:
+        if platform := debian.likely_platform(system):
+            # Whatever fails here is tried again, and reported, by the recipe that needs it.
+            downloads.submit(wheels.fetch, [wheel_install.INSTALLER], platform)
+            for each in recipes:
+                downloads.submit(wheels.fetch, each.requirements, platform, each.recipe.fallback_index)
+        try:
+            return debian.make_root(engine, system, name)
+        except BaseException:
+            downloads.shutdown(wait=False, cancel_futures=True)
+            raise
+
+
+def _build(engine: Engine, source: RecipeSource, later: Sequence[RecipeSource]) -> Image:
+    recipe, to_build = source.recipe, [source, *later]
     if source.parent:
-        start_name, start = source.parent.reference, build_recipe(engine, source.parent)
+        start_name, start = source.parent.reference, build_recipe(engine, source.parent, to_build)
     else:
         assert recipe.debian
         system = structs.replace(
             recipe.debian, architecture=source.architecture or recipe.debian.architecture
         )
         start_name = recipe_name("debian-root", fingerprint(system))
-        start = engine.inspect(str(start_name)) or debian.make_root(engine, system, start_name)
+        start = engine.inspect(str(start_name)) or _make_root(engine, system, start_name, to_build)
     if not (source.requirements or recipe.setup or recipe.env):
         engine.tag(start, source.reference)
         return start

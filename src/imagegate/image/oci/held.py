@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from imagegate.engine.client import Engine, Image
+from imagegate.engine.store.loading import history_step
 from imagegate.image.oci.image import EngineAccess, OciImage
 from imagegate.image.oci.layer import Layer
 from imagegate.registry.manifests import DOCKER_MANIFEST, OCI_MANIFEST
@@ -38,7 +39,7 @@ class HeldImage(OciImage):
             **lower,
             "config": {key: value for key in _SETTINGS if (value := (found.get("Config") or {}).get(key))},
             "rootfs": {"type": "layers", "diff_ids": list(self.summary.layers)},
-            "history": [*(history_of(below) if below else ()), *({"created_by": text} for text in steps)],
+            "history": [*(history_of(below) if below else ()), *map(history_step, steps)],
         }
 
     @property
@@ -67,4 +68,6 @@ class HeldImage(OciImage):
 def history_of(image: OciImage) -> list[Any]:
     """Returns the image's history, filled up so that it has a step for each layer and later ones can follow."""
     steps = list(image.config.get("history") or ())
-    return steps + [{}] * (len(image.layers) - sum(not step.get("empty_layer") for step in steps))
+    return steps + [history_step("")] * (
+        len(image.layers) - sum(not step.get("empty_layer") for step in steps)
+    )

@@ -1,15 +1,19 @@
 """An image that is known by its config and layers, and is brought into an engine only when something must run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from imagegate.engine.client import Engine, Image
-from imagegate.image.oci.layer import Layer
+from imagegate.engine.store.export import SharedExport, exported_layers
+from imagegate.host import storage
+from imagegate.image.oci.layer import Layer, StoredBlob
 from imagegate.registry.images import ImageConfig
 from imagegate.registry.manifests import Corrupt, digest_of
 
@@ -48,6 +52,7 @@ class OciImage(ABC):
     # Its ID and settings. Only `in_engine` gives one that a container can be made from.
     summary: Image
     layers: Sequence[Layer]
+    _export: SharedExport | None = None
 
     @property
     @abstractmethod
@@ -73,6 +78,22 @@ class OciImage(ABC):
     @cached_property
     def _obtained(self) -> Image:
         return self._obtain()
+
+    def exported(self, layers: Collection[str], expected_size: int) -> Iterator[tuple[str, Path]]:
+        """Yields each of these diff IDs with a temporary tar file of that layer, read from the engine."""
+        read = self._export.layers if self._export else exported_layers
+        return read(self.engine, self.in_engine(), layers, expected_size)
+
+    @contextmanager
+    def sharing_an_export(self) -> Iterator[None]:
+        """In this block, an export also keeps the layers that a push will need, since each costs as much as the base."""
+        own = (layer.diff_id for layer in self.layers if not (layer.stored or layer.tar))
+        with storage.scratch_directory() as folder:
+            self._export = SharedExport(folder, [each for each in own if not StoredBlob.last_seen(each)])
+            try:
+                yield
+            finally:
+                self._export = None
 
     @property
     def engine(self) -> Engine:

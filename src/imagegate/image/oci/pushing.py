@@ -12,7 +12,6 @@ import deflate
 from msgspec.structs import replace
 
 from imagegate import console
-from imagegate.engine.store.export import exported_layers
 from imagegate.errors import Unavailable
 from imagegate.hashing import sha256_of_file
 from imagegate.host import storage
@@ -117,8 +116,8 @@ def _from_engine(
 ) -> Mapping[str, Descriptor]:
     if not wanted:
         return {}
-    held, blobs = image.in_engine(), {}
-    for diff_id, path in exported_layers(image.engine, held, wanted, held.size):
+    blobs = {}
+    for diff_id, path in image.exported(wanted, image.in_engine().size):
         with path.open("rb") as file:
             # The containerd store holds its layers compressed.
             is_compressed = is_gzip(file.read(2))

@@ -8,7 +8,7 @@ from typing import Any
 
 from imagegate import console
 from imagegate.engine.client import Image
-from imagegate.engine.store.loading import LayerTar, load_on_top
+from imagegate.engine.store.loading import LayerTar, history_step, load_on_top
 from imagegate.errors import Unavailable
 from imagegate.hashing import fingerprint
 from imagegate.host import storage
@@ -40,7 +40,7 @@ class StackedImage(OciImage):
             **{key: value for key, value in parent.config.items() if key in _KEPT and value},
             "config": settings,
             "rootfs": {"type": "layers", "diff_ids": [layer.diff_id for layer in self.layers]},
-            "history": [*history_of(parent), *({"created_by": f"imagegate: {text}"} for text, _ in added)],
+            "history": [*history_of(parent), *(history_step(f"imagegate: {text}") for text, _ in added)],
         }
         self.raw_config = json.dumps(config, sort_keys=True, separators=(",", ":")).encode()
         self._config, self.summary = read_config(self.raw_config, "a new image")

@@ -8,7 +8,6 @@ import msgspec
 
 from imagegate.engine.client import Image
 from imagegate.engine.files import ImageFiles
-from imagegate.engine.store.export import exported_layers
 from imagegate.hashing import fingerprint
 from imagegate.host import secret_values, storage
 from imagegate.host.secret_values import Fingerprint
@@ -51,7 +50,7 @@ def scans(prepared: PreparedImage, subject: OciImage, layers: Sequence[str]) -> 
     if unread := {layer for layer in layers if layer not in known or sought - known[layer].searched_for}:
         base, image = prepared.base.in_engine(), subject.in_engine()
         with ImageFiles(prepared.engine, base) as base_files:
-            for layer, archive in exported_layers(prepared.engine, image, unread, image.size - base.size):
+            for layer, archive in subject.exported(unread, image.size - base.size):
                 scan = scan_layer(archive, secrets)
                 earlier = known[layer].scan.finds if layer in known else ()
                 finds = dict.fromkeys([*earlier, *_not_in_base(scan.finds, base_files, secrets)])

@@ -26,7 +26,7 @@ from imagegate.image.variant import Variant
 from imagegate.kernels.compilers.host import installed
 from imagegate.kernels.plan import load_plans
 from imagegate.registry import embedded
-from imagegate.registry.probe import probe
+from imagegate.registry.capabilities import probe
 from imagegate.verify.definition import definitions
 from imagegate.verify.devices import NVIDIA
 from imagegate.verify.executors.kubernetes import access, api

@@ -11,18 +11,18 @@ from imagegate.image.inspect.survey import Surveyor
 INSTALLER = wheels.Requirement(
     "installer", "1.1.0", ("f55f5728ff61d3dd54dbc5a397cf3f7307cb64b180c20b72afbebf01c9e2c8a0",)
 )
-_MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
+MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 
 def platform_of(surveyor: Surveyor) -> wheels.Platform:
     """Returns the platform that wheels must suit to be installed in the surveyor's image."""
     survey, architecture = surveyor.survey(), surveyor.subject.summary.architecture
-    if not survey.glibc or architecture not in _MACHINES:
+    if not survey.glibc or architecture not in MACHINES:
         raise BadInput(
             "`requirements` are for images with glibc on amd64 or arm64, and this one is not",
             remedy="Install the packages in the template, or as `wheel` edits of an overlay.",
         )
-    return wheels.Platform(survey.python, _MACHINES[architecture], int(survey.glibc.split(".")[1]))
+    return wheels.Platform(survey.python, MACHINES[architecture], int(survey.glibc.split(".")[1]))
 
 
 def install_files(script: Path, wanted: Sequence[Path], platform: wheels.Platform) -> dict[str, Path]:
