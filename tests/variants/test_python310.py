@@ -113,7 +113,8 @@ def test_every_probe_and_check_script_imports_and_the_abi_probe_answers(run, tmp
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(data)
     probes = [name.removesuffix(".py").replace("/", ".") for name in probe_files()]
-    scripts = [path.stem for path in PROJECT.glob("scripts/check_*.py")]
+    # That one is for the `cuda` image alone, and needs what comes with its vLLM.
+    scripts = [path.stem for path in PROJECT.glob("scripts/check_*.py") if path.stem != "check_vllm"]
     code = f"""if True:
         import sys, torch
         sys.path.append({str(PROJECT / "scripts")!r})

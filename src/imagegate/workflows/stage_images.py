@@ -12,10 +12,10 @@ from imagegate.engine.connect import connect
 from imagegate.errors import BadInput
 from imagegate.image.build.image import BuiltImage
 from imagegate.image.oci.image import OciImage
+from imagegate.image.oci.pulling import pulled
 from imagegate.image.variant import Variant
 from imagegate.reference import Reference
 from imagegate.registry.client import Client
-from imagegate.registry.credentials import engine_auth
 from imagegate.registry.images import PlatformImage, platform_images
 from imagegate.registry.manifests import Corrupt
 from imagegate.verify.executors.lookup import is_on_cluster
@@ -65,8 +65,7 @@ class StageImages:
         if self.variant.platform:
             reference = _narrowed(reference, self.variant)
         if self._any_on_engine(self.stages if stages is None else stages):
-            engine = self.engine()
-            image = engine.inspect(str(reference)) or engine.pull(reference, engine_auth(reference.host))
+            image = pulled(self.engine(), reference)
         else:
             found = _platform_image(reference, None)
             image = replace(_as_image(found), repo_digests=(str(reference),))

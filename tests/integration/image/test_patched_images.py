@@ -149,7 +149,7 @@ def test_fault_29_a_builder_that_loads_nothing_leaves_no_older_image_to_verify(m
         f"""#!/bin/sh
         [ "$1" = build ] || exec {find_client().program} "$@"
         for context; do :; done
-        exec {find_client().program} build --output=type=tar,dest=/dev/null "$context"
+        exec {find_client().program} build --network=none --output=type=tar,dest=/dev/null "$context"
         """
     )
     wrapper.chmod(0o755)

@@ -5,11 +5,12 @@ just the wanted blobs is loaded, exported and removed. That takes the same time 
 """
 
 import io
+import itertools
 import json
 import secrets
 import tarfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
@@ -106,7 +107,7 @@ def blobs(engine: Engine, wanted: Sequence[Descriptor]) -> Iterator[tuple[str, I
     if not left:
         return
     with (
-        _holder(engine, wanted) as name,
+        holder(engine, wanted) as name,
         engine.doing("read a part of an image"),
         engine.tar_stream(f"images/{name}/get") as archive,
     ):
@@ -115,6 +116,14 @@ def blobs(engine: Engine, wanted: Sequence[Descriptor]) -> Iterator[tuple[str, I
                 yield left.pop(member.name), content
     if left:
         raise MissingBlobs.of(engine, list(left.values()))
+
+
+def has_blob(engine: Engine, blob: Descriptor) -> bool:
+    """Returns whether the store has this blob, and reads none of it."""
+    with holder(engine, [blob]) as name, engine.doing("look for a part of an image"):
+        answer = engine.api.get(engine.url(f"images/{name}/json"), params={"manifests": "1"})
+        answer.raise_for_status()
+    return any(each["Available"] for each in answer.json().get("Manifests") or ())
 
 
 def _find_manifest(engine: Engine, image: Image) -> bytes | None:
@@ -146,8 +155,11 @@ def _document(engine: Engine, wanted: Descriptor) -> bytes:
 
 
 @contextmanager
-def _holder(engine: Engine, held: Sequence[Descriptor]) -> Iterator[str]:
-    """Yields the name of an image that has these blobs for its layers. It is for no platform, so it is not unpacked."""
+def holder(engine: Engine, held: Sequence[Descriptor], members: Iterable[bytes] = ()) -> Iterator[str]:
+    """Yields the name of an image that has these blobs for its layers. It is for no platform, so it is not unpacked.
+
+    `members` are pieces of a tar that bring blobs which the store lacks.
+    """
     name = f"{UNFINISHED}:{secrets.token_hex(6)}"
     config = _encoded(architecture="none", os="none", comment=name, rootfs={"type": "layers", "diff_ids": []})
     layers = [Descriptor(_TAR, blob.digest, blob.size) for blob in held]
@@ -161,7 +173,7 @@ def _holder(engine: Engine, held: Sequence[Descriptor]) -> Iterator[str]:
         **{_member(f"sha256:{sha256(data)}"): data for data in (config, manifest)},
     }
     try:
-        engine.load(_archive(files), "a list of an image's parts")
+        engine.load(itertools.chain(members, [_archive(files)]), "a list of an image's parts")
         yield name
     finally:
         # If this fails, `clean` removes it.

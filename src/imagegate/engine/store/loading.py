@@ -72,6 +72,17 @@ def load_layers(
     return _load(engine, name, json.dumps(config).encode(), [], tars)
 
 
+def load_blobs(engine: Engine, blobs: Mapping[content.Descriptor, Callable[[], Iterable[bytes]]]) -> None:
+    """Gives the containerd store these blobs, which it keeps if one of its images lists them."""
+    members = (
+        piece
+        for blob, chunks in blobs.items()
+        for piece in _member(_path({"digest": blob.digest}), blob.size, chunks())
+    )
+    with content.holder(engine, list(blobs), members):
+        pass
+
+
 def _consumed(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         while block := file.read(_BLOCK):

@@ -12,6 +12,7 @@ from imagegate.engine.store.origin import is_served
 from imagegate.errors import Drift, Unavailable
 from imagegate.image.base.recipes import RecipeSource, build_recipe, load_recipe
 from imagegate.image.names import LOCAL_HOST
+from imagegate.image.oci import pulling
 from imagegate.reference import DOCKER_HUB, Reference
 from imagegate.registry.client import Client
 from imagegate.registry.credentials import engine_auth
@@ -112,13 +113,13 @@ def obtain_base(
     repository: Repository, engine: Engine, pin: BasePin, variant: str, architecture: str = ""
 ) -> Base:
     """Returns the pinned base, which it pulls or builds if the engine lacks it."""
-    if base := find_base(repository, engine, pin, variant, architecture):
+    if not pin.digest and (base := find_base(repository, engine, pin, variant, architecture)):
         return base
     if pin.recipe:
         source = _pinned_recipe(repository, pin, variant).for_architecture(architecture)
         return Base(build_recipe(engine, source), str(source.reference))
-    reference = Reference.parse(name := _image_name(pin))
-    return Base(engine.pull(reference, engine_auth(reference.host)), name)
+    name = _image_name(pin)
+    return Base(pulling.pulled(engine, Reference.parse(name)), name)
 
 
 def _image_name(pin: BasePin) -> str:

@@ -44,10 +44,7 @@ class HeldImage(OciImage):
 
     @property
     def media_type(self) -> str:
-        if self._below and self._below.layers and self._below.layers[0].stored:
-            return self._below.media_type
-        # Some registries take only OCI's types, and Podman drops the health check of an image that has those.
-        return DOCKER_MANIFEST if "Healthcheck" in self.config["config"] else OCI_MANIFEST
+        return media_type_on(self._below, self.config["config"])
 
     def is_at_hand(self) -> bool:
         return True
@@ -63,6 +60,14 @@ class HeldImage(OciImage):
         )
         texts = [steps[n][0] for n in sorted(likely[:count])]
         return [""] * (count - len(texts)) + texts
+
+
+def media_type_on(below: OciImage | None, settings: Mapping[str, Any]) -> str:
+    """Returns the media type for an image with these settings. On a base from a registry, it is the base's."""
+    if below and below.layers and below.layers[0].stored:
+        return below.media_type
+    # Some registries take only OCI's types, and Podman drops the health check of an image that has those.
+    return DOCKER_MANIFEST if "Healthcheck" in settings else OCI_MANIFEST
 
 
 def history_of(image: OciImage) -> list[Any]:

@@ -9,8 +9,8 @@ from imagegate.errors import BadInput, Unavailable
 from imagegate.host import blobs
 from imagegate.image.oci.image import EngineAccess, OciImage, read_config
 from imagegate.image.oci.layer import Layer, StoredBlob, client_of
+from imagegate.image.oci.pulling import pulled
 from imagegate.reference import Reference
-from imagegate.registry.credentials import engine_auth
 from imagegate.registry.manifests import DEEPEST_INDEX, Corrupt, Manifest
 
 
@@ -53,8 +53,7 @@ class PullableImage(OciImage):
         return bool((engine := self.access.find_running()) and engine.inspect(self.name))
 
     def _obtain(self) -> Image:
-        engine, reference = self.engine, self._reference
-        image = engine.inspect(self.name) or engine.pull(reference, engine_auth(reference.host))
+        image = pulled(self.engine, self._reference)
         if image.layers != self.summary.layers:
             raise Unavailable(
                 f"the engine has another platform's image under {self.name}",

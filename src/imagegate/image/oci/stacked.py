@@ -12,7 +12,7 @@ from imagegate.engine.store.loading import LayerTar, history_step, load_on_top
 from imagegate.errors import Unavailable
 from imagegate.hashing import fingerprint
 from imagegate.host import storage
-from imagegate.image.oci.held import history_of
+from imagegate.image.oci.held import history_of, media_type_on
 from imagegate.image.oci.image import OciImage, read_config
 from imagegate.image.oci.layer import Layer
 from imagegate.reference import Reference
@@ -53,7 +53,7 @@ class StackedImage(OciImage):
 
     @property
     def media_type(self) -> str:
-        return self.parent.media_type
+        return media_type_on(self.parent, self._config["config"])
 
     def is_at_hand(self) -> bool:
         return self.parent.is_at_hand()
