@@ -11,7 +11,7 @@ import yaml
 
 from imagegate.config.repository import Repository
 from imagegate.image.build.controls import build_controls
-from imagegate.image.proofs import UNPATCHED, without
+from imagegate.image.proofs import UNPATCHED, needed_controls
 from imagegate.image.variant import Variant
 
 NAME = "localhost/imagegate-benchmark/by-hand:1"
@@ -26,7 +26,7 @@ while True:
         break
     except OSError:
         time.sleep(0.1)
-body = json.dumps({"prompt": "hi", "max_tokens": 4}).encode()
+body = json.dumps({"model": "/model", "prompt": "hi", "max_tokens": 4}).encode()
 request = urllib.request.Request("http://127.0.0.1:8000/v1/completions", body, {"Content-Type": "application/json"})
 assert json.load(urllib.request.urlopen(request))["choices"]
 """
@@ -37,7 +37,8 @@ class ByHand:
         self.bench = bench
         target = Variant.load(Repository(bench.root), "cpu")
         self.stages = {stage.name: stage for stage in target.stages}
-        self.controls = build_controls(target, bench.engine)
+        controls = build_controls(target, needed_controls(target))
+        self.controls = {key: control.in_engine().handle for key, control in controls.items()}
         self.render()
 
     def render(self):
@@ -53,8 +54,9 @@ class ByHand:
         self._run(NAME, "python3", "-c", f"import {', '.join(self.stages['imports'].modules)}")
         self._run(NAME, "sh", "-c", LIBRARIES.format(" ".join(self.stages["libraries"].packages)))
         self._run(NAME, "python3", "/scripts/check_gdn.py")
-        self._run(self.controls[without("gdn-stability")].id, "python3", "/scripts/check_gdn.py", status=4)
-        for image in (NAME, self.controls[UNPATCHED].id):
+        [unproved] = (image for key, image in self.controls.items() if key != UNPATCHED)
+        self._run(unproved, "python3", "/scripts/check_gdn.py", status=4)
+        for image in (NAME, self.controls[UNPATCHED]):
             self._run(image, "python3", "/scripts/check_model.py")
         server = self.bench.docker("run", "--detach", "--rm", "--network=none", NAME)
         try:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from imagegate import console
 from imagegate.cli.command import command, listed
 from imagegate.workflows import build, warming
+from imagegate.workflows import render as rendering
 
 
 @command(
@@ -16,9 +17,9 @@ from imagegate.workflows import build, warming
 )
 def render(
     variant: str = "", out: str = "", enable: Sequence[str] = (), platform: str = "", dry: bool = False
-) -> build.RenderResult:
+) -> rendering.RenderResult:
     """Write the build context, which plain `docker build` takes on any machine that has the base."""
-    result = build.render(variant, out, listed(enable), platform, dry)
+    result = rendering.render(variant, out, listed(enable), platform, dry)
     console.say(result.summary)
     return result
 

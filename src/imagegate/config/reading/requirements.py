@@ -3,14 +3,17 @@
 import re
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
-from pip_requirements_parser import RequirementsFile
 
+import imagegate
 from imagegate.config.reading.text import read_text, shown
 from imagegate.errors import BadInput
+from imagegate.hashing import fingerprint
+from imagegate.host import storage
 from imagegate.host.wheels import Requirement, without_credentials
 
 _SHA256 = re.compile(r"sha256:([0-9a-f]{64})")
@@ -34,7 +37,21 @@ def read_requirements(path: Path) -> list[Requirement]:
 
     Extras are dropped, since such a file lists what they bring.
     """
-    read_text(path)  # refuses what is too large, is not text, or holds a conflict marker
+    # Reading also refuses what is too large, is not text, or holds a conflict marker.
+    kept = storage.cache_dir() / "requirements" / fingerprint(imagegate.__version__, read_text(path))
+    if (found := storage.read_checked(kept, list[Requirement])) is None:
+        found = _parse(path)
+        # Sources and locations may hold credentials, and depend on the file's folder.
+        if not any(each.sources or each.location for each in found):
+            with suppress(OSError):
+                storage.write_checked(kept, found)
+    return found
+
+
+def _parse(path: Path) -> list[Requirement]:
+    # It is slow to import, and takes half a millisecond a line, which every build on a recipe would pay.
+    from pip_requirements_parser import RequirementsFile
+
     parsed = RequirementsFile.from_file(str(path))
     for invalid in parsed.invalid_lines:
         _refuse(path, invalid, _PIN_IT)

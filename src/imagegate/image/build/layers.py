@@ -16,7 +16,8 @@ from imagegate.image.oci.tars import Member, make_layer, whiteout
 from imagegate.overlay.file_types import Link, Permissions, Special
 
 # The files of an edit that weigh this much get a layer of their own, and so does a file of this size within them.
-_HEAVY = 256 << 10
+# An engine takes longer to add a layer than to unpack that much again.
+_HEAVY = 512 << 10
 # An image holds 125 layers, and the base has its share.
 _MOST_HEAVY = 8
 # What a member costs in a tar, besides its content.

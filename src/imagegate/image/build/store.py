@@ -26,10 +26,13 @@ def build_context(variant: Variant, context: Context, base: OciImage, afresh: bo
     engine, start = base.engine, base.in_engine()
     key = fingerprint(context.key, start.id, variant.config.build_args)
     record = storage.cache_dir() / "builds" / fingerprint(engine.host, key)
-    with storage.lock(record, f"building {variant.name}"):
-        image = engine.inspect(record.read_text()) if record.exists() and not afresh else None
-        if image is None:
-            image = _build(engine, variant, context, start, afresh)
+
+    def earlier() -> Image | None:
+        return engine.inspect(record.read_text()) if record.exists() and not afresh else None
+
+    if (image := earlier()) is None:
+        with storage.lock(record, f"building {variant.name}"):
+            image = earlier() or _build(engine, variant, context, start, afresh)
             if not afresh:
                 storage.write_atomically(record, image.id.encode())
     name = name_of(variant, image, SETUP)

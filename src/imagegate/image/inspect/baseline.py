@@ -21,6 +21,7 @@ from imagegate.image.inspect import package_set
 from imagegate.image.inspect.probing import probe_files, run_probe
 from imagegate.image.oci.image import OciImage
 
+_PROBE = "imagegate.image.inspect.probes.baseline"
 _FINDS_PYTHON = ("PATH", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
 # What an engine says of a program that the image lacks, or Python of a probe that it is too old for.
 _NO_PYTHON = ("executable file", "no such file or directory", "Error: ")
@@ -66,7 +67,7 @@ def survey_base(base: OciImage, config: VariantConfig) -> str:
     declared, summary = (n for stage in config.stages for n in stage.driver_patterns), base.summary
     request = {"drivers": sorted({*DRIVERS, *declared}), "env": summary.env}
     env = {name: value for name, value in config.environment(summary.env).items() if name in _FINDS_PYTHON}
-    code = [data for name, data in probe_files().items() if not name.startswith("imagegate/verify/")]
+    code = sorted(probe_files(_PROBE).items())
     judges = [sha256_of_file(Path(file)) for file in (__file__, package_set.__file__)]
     name = fingerprint(config.python, env, request, code, judges)
     if (text := facts.recall(summary.id, name, str)) and read_baseline(text):
@@ -82,7 +83,7 @@ def survey_base(base: OciImage, config: VariantConfig) -> str:
 def _survey(engine: Engine, job: Job, python: str, request: object) -> Baseline:
     # The template may be what installs the variant's Python, or any Python at all.
     for program in dict.fromkeys([python, "python3", "/opt/conda/bin/python3"]):
-        run = run_probe(engine, job, program, "imagegate.image.inspect.probes.baseline", request)
+        run = run_probe(engine, job, program, _PROBE, request)
         if run.answered:
             return _baseline(msgspec.convert(run.answer, _BaselineAnswer))
         if lacks_emulator(engine, job.image, run.finished):

@@ -32,11 +32,7 @@ class ProbeRun:
 def probe_files(*modules: str) -> Mapping[str, bytes]:
     """Returns the launcher, these probes and what they import of ours, by path. With none named, all probes."""
     files = {"launch.py": (_ROOT / "imagegate/image/inspect/probes/launch.py").read_bytes()}
-    waiting = [_source(module) for module in modules] or [
-        path
-        for pattern in ("probe.py", "probes/*.py")
-        for path in sorted(_ROOT.glob(f"imagegate/**/{pattern}"))
-    ]
+    waiting = [_source(module) for module in modules or probes_under("")]
     while waiting:
         name = (source := waiting.pop()).relative_to(_ROOT)
         if str(name) not in files and source.is_file():
@@ -46,6 +42,16 @@ def probe_files(*modules: str) -> Mapping[str, bytes]:
             for module, names in _OWN_IMPORT.findall(files[str(name)].decode()):
                 waiting += [_source(module), *(_source(f"{module}.{n}") for n in re.findall(r"\w+", names))]
     return files
+
+
+def probes_under(package: str) -> list[str]:
+    """Returns the modules of all probes in one of imagegate's packages, or with "" in all of them."""
+    found = (
+        path
+        for pattern in ("probe.py", "probes/*.py")
+        for path in sorted(Path(_ROOT, "imagegate", package).glob(f"**/{pattern}"))
+    )
+    return [".".join(path.relative_to(_ROOT).with_suffix("").parts) for path in found]
 
 
 def _source(module: str) -> Path:

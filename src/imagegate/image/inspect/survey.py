@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TypeVar
 
 import msgspec
@@ -20,7 +20,7 @@ from imagegate.image import facts
 from imagegate.image.inspect import file_index
 from imagegate.image.inspect.cached_files import cached_files
 from imagegate.image.inspect.places import Located, Locations, Place
-from imagegate.image.inspect.probing import probe_files, run_probe
+from imagegate.image.inspect.probing import probe_files, probes_under, run_probe
 from imagegate.image.oci.held import HeldImage
 from imagegate.image.oci.image import OciImage
 from imagegate.image.oci.streaming import read_files
@@ -150,8 +150,7 @@ class Surveyor:
         return self._name("index")
 
     def _name(self, *question: object) -> str:
-        code = [data for name, data in probe_files().items() if name.startswith("imagegate/image/")]
-        return fingerprint(self.python, self.env, question, code)
+        return fingerprint(self.python, self.env, question, _probes_hash())
 
     def _ask(self, probe: str, request: object, schema: type[T]) -> T:
         image, name = self.subject.summary.id, self._name(probe, request)
@@ -181,3 +180,10 @@ def download(files: ImageFiles, path: str) -> Blob | None:
     """Returns a file of an image as a blob of the cache, or None if the image has no such file."""
     with blobs.draft() as draft:
         return blobs.keep(draft) if files.download(path, draft) else None
+
+
+@cache
+def _probes_hash() -> str:
+    """An answer stands only while the code that gave it does."""
+    files = probe_files(*probes_under("image")).items()
+    return fingerprint(sorted(each for each in files if each[0].startswith("imagegate/image/")))

@@ -60,8 +60,9 @@ class StackedImage(OciImage):
 
     def _obtain(self) -> Image:
         engine, record = self.engine, self._record(self.summary.id)
-        with storage.lock(record, f"loading {self.summary.short_id}"):
-            image = self._recorded(record) or self._load()
+        # With no lock: an engine that is given one image twice at once ends up with that image.
+        if (image := self._recorded(record)) is None:
+            image = self._load()
             storage.write_atomically(record, image.id.encode())
         # A name can be moved, so the image is remembered by its ID.
         if (named := engine.inspect(self.name)) is None or named.id != image.id:
@@ -82,7 +83,7 @@ class StackedImage(OciImage):
                 f"the engine did not load {self.name} with its layers",
                 remedy="Check the engine's free disk space, and run the command again.",
             )
-        for _, record in chains:
+        for record in (record for length, record in chains if length > count):
             storage.write_atomically(record, image.id.encode())
         return image
 
