@@ -30,6 +30,7 @@ TEST_PROGRAMS = {
 BENCHMARKS = (
     "pipeline",
     "empty_runner",
+    "quickstart",
     "scaling",
     "promotion",
     "requests_made",

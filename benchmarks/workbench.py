@@ -75,6 +75,10 @@ def workbench():
             for tag in _tags(engine) - before:
                 if not tag.startswith("localhost/imagegate/base/"):
                     engine.remove(tag)
+    exit_if_missed()
+
+
+def exit_if_missed():
     if _missed:
         sys.exit(f"Missed: {'; '.join(_missed)}")
 
