@@ -7,6 +7,7 @@ from datetime import datetime
 
 from imagegate import console
 from imagegate.attest import reading, tag_index
+from imagegate.attest.attestation import RECORD_TYPES
 from imagegate.attest.entries import FAILED, MOVES, TAG_PREFIX, Location, RecordEntry
 from imagegate.attest.keys import Keyring
 from imagegate.attest.records import Attestation, Build, ChannelMove, short
@@ -148,7 +149,9 @@ def _delete(session: RegistrySession, store: AttestationStore, build: OldBuild) 
         )
 
     entries = [entry for entry in store.about(build.digest) if entry.kind != "other"]
-    read = dict(zip(entries, reading.read_entries(store, entries, keyring).records, strict=True))
+    # Provenance and the bill of materials are for other tools to read, and go with the image.
+    own = [entry for entry in entries if entry.kind in RECORD_TYPES]
+    read = dict(zip(own, reading.read_entries(store, own, keyring).records, strict=True))
     lasting = _keep_bad_news(store, build.digest, read)
     if is_wanted():
         return False

@@ -27,6 +27,7 @@ CACHES = (
     "kernels",
     "overlays",
     "scratch",
+    "requirements",
     "scripts",
     "served",
     "surveys",
