@@ -11,7 +11,7 @@ from imagegate.engine.client import Engine, Image
 from imagegate.engine.connect import connect
 from imagegate.errors import BadInput
 from imagegate.image.build.image import BuiltImage
-from imagegate.image.oci.image import OciImage
+from imagegate.image.oci.image import OciImage, summary_of
 from imagegate.image.oci.pulling import pulled
 from imagegate.image.variant import Variant
 from imagegate.reference import Reference
@@ -68,7 +68,8 @@ class StageImages:
             image = pulled(self.engine(), reference)
         else:
             found = _platform_image(reference, None)
-            image = replace(_as_image(found), repo_digests=(str(reference),))
+            image = summary_of(found.config_digest, found.architecture, found.diff_ids, found.settings)
+            image = replace(image, size=found.size, repo_digests=(str(reference),))
             self._pushed[image.id] = _pushed_as(reference, found)
         self._references[image.id] = reference
         return image
@@ -114,20 +115,3 @@ def _platform_image(reference: Reference, architecture: str | None) -> PlatformI
 def _pushed_as(reference: Reference, image: PlatformImage) -> PushedAs:
     digests = frozenset({str(reference.digest), image.manifest.digest, image.config_digest})
     return PushedAs(reference.with_digest(image.manifest.digest), digests)
-
-
-def _as_image(image: PlatformImage) -> Image:
-    settings = image.settings
-    return Image(
-        id=image.config_digest,
-        architecture=image.architecture,
-        size=image.size,
-        layers=image.diff_ids,
-        repo_digests=(),
-        env=dict(entry.partition("=")[::2] for entry in settings.env or ()),
-        labels=settings.labels or {},
-        user=settings.user or "",
-        workdir=settings.working_dir or "",
-        entrypoint=settings.entrypoint or (),
-        command=settings.cmd or (),
-    )

@@ -114,11 +114,16 @@ def read_config(raw: bytes, where: str) -> tuple[Mapping[str, Any], Image]:
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise Corrupt(f"{where} has no image config: {error}") from error
     settings = config.config or ImageConfig()
-    return whole, Image(
-        id=digest_of(raw),
-        architecture=config.architecture,
+    return whole, summary_of(digest_of(raw), config.architecture, config.rootfs.diff_ids, settings)
+
+
+def summary_of(digest: str, architecture: str, layers: tuple[str, ...], settings: ImageConfig) -> Image:
+    """Returns what an engine would say of the image whose config has this digest, but for its size."""
+    return Image(
+        id=digest,
+        architecture=architecture,
         size=0,
-        layers=config.rootfs.diff_ids,
+        layers=layers,
         repo_digests=(),
         env=dict(entry.partition("=")[::2] for entry in settings.env or ()),
         labels=settings.labels or {},
