@@ -205,7 +205,7 @@ def _remedy(evidence: Evidence, flags: str) -> str:
 
 def _error(results: Sequence[Evidence], flags: str) -> ImagegateError | None:
     """A verdict goes before a lack. `flags` name the image to `verify`."""
-    has_several = len({evidence.platform for evidence in results}) > 1
+    has_several = len({evidence.platform for evidence in results if evidence.platform}) > 1
     reasons = [
         Reason(
             "failed", e.stage, f"{e.stage}{f' on {e.platform}' * has_several}: {e.summary}", _remedy(e, flags)

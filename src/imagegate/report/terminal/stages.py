@@ -12,7 +12,8 @@ _LOG_LINES = 20
 def print_stages(runs: Sequence[tuple[Evidence, bool]]) -> None:
     """Prints a line for each result, with whether it was cached, and then the end of each failure's log."""
     width = max((len(evidence.stage) for evidence, _ in runs), default=0)
-    has_several, platform = len({evidence.platform for evidence, _ in runs}) > 1, None
+    # Evidence of 0.1.0 names no platform.
+    has_several, platform = len({e.platform for e, _ in runs if e.platform}) > 1, None
     for evidence, cached in runs:
         if (has_several or evidence.emulated) and platform != (platform := evidence.platform):
             console.say(f"{platform}{', under emulation' if evidence.emulated else ''}:")
