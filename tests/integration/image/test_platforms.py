@@ -92,10 +92,10 @@ def test_a_release_needs_a_pass_on_each_platform(both):
         both.run("push", "--tag=3")
     assert both.run("promote", "--tag=3", "--to=dev", "--json", status=4).reasons == {("failed", "answer")}
 
-    old = Client(reference).manifest("2")
-    assert both.run("prune", "--keep=1", "--json").json["removed"] == [old.digest]
+    old = Client(reference).manifest("3")
+    assert both.run("prune", "--keep=0", "--json").json["removed"] == [old.digest]
     assert [Client(reference).resolve(child.digest) for child in old.children] == [None, None]
-    for tag in ("stable", "3"):
+    for tag in ("stable", "dev"):
         crane = [tools.program("crane"), "validate", "--insecure", "--remote", str(reference.with_tag(tag))]
         subprocess.run(crane, check=True)
 
