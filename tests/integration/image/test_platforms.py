@@ -1,5 +1,6 @@
 """A release for amd64 and arm64, whose stages for the second run under emulation."""
 
+import secrets
 import subprocess
 
 import pytest
@@ -27,7 +28,9 @@ json.dump({"measurements": measured}, open(os.environ["IMAGEGATE_RESULTS"], "w")
 def base(engine, slim_base, tmp_path_factory):
     with serve_registry(tmp_path_factory.mktemp("registry")) as served:
         reference = Reference(served.host, "vendor/llm", "1")
-        arm64.push_index(engine, slim_base, reference, {f"{SITE}/demo/core.py": f"# arm64\n{images.CORE}"})
+        # New each time, since what the cache knows of a base is pinned with no emulator.
+        core = f"# arm64 {secrets.token_hex(8)}\n{images.CORE}"
+        arm64.push_index(engine, slim_base, reference, {f"{SITE}/demo/core.py": core})
         yield reference
 
 
