@@ -37,7 +37,8 @@ class BasePin(Settings, frozen=True, kw_only=True):
     def __str__(self) -> str:
         if self.recipe:
             return f"recipe {self.recipe}"
-        return f"{self.reference}@{self.digest}" if self.digest else f"{self.reference} (local)"
+        name = str(self.reference).partition("@")[0]
+        return f"{name}@{self.digest}" if self.digest else f"{self.reference} (local)"
 
 
 class PlatformPins(Settings, frozen=True, kw_only=True):

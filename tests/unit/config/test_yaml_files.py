@@ -138,6 +138,12 @@ def test_a_file_that_is_no_configuration_is_refused_whole(load, content, said):
         load(content)
 
 
+@pytest.mark.parametrize("named", ["vendor.example/llm:1", f"vendor.example/llm:1@sha256:{'a' * 64}"])
+def test_a_pinned_base_is_named_with_its_digest_once(named):
+    digest = f"sha256:{'a' * 64}"
+    assert str(BasePin(reference=named, digest=digest)) == f"vendor.example/llm:1@{digest}"
+
+
 def test_pins_are_read_past_the_limits_of_other_files(tmp_path, monkeypatch):
     monkeypatch.setattr(yaml_file, "MOST_NODES", 1000)
     locations = {f"kit/{number}/{'x' * 100}.py": (f"/{'y' * 4200}",) for number in range(1000)}
