@@ -79,7 +79,8 @@ def runners(workspace, server, base, tmp_path):
         signer = Signer.generate()
         signer.save_private(tmp_path / "ci.key")
         signer.save_public(workspace.root / "pins/keys/ci.pub")
-        workspace.env["IMAGEGATE_KEY"] = str(tmp_path / "ci.key")
+        # A push carries all that its cache knows of the base, so the shared cache would decide what a runner lacks.
+        workspace.env.update(IMAGEGATE_KEY=str(tmp_path / "ci.key"), IMAGEGATE_CACHE=str(tmp_path / "cache"))
         workspace.write(images.mini_files(Reference(proxy.host, base.path, None, base.digest)))
         workspace.edit(
             "imagegate.yaml",

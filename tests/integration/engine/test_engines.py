@@ -3,7 +3,6 @@
 import getpass
 import json
 import os
-import secrets
 import shutil
 import subprocess
 import tempfile
@@ -33,13 +32,13 @@ def with_path(*folders):
     return os.pathsep.join([*map(str, folders), os.environ["PATH"]])
 
 
-def test_a_variant_runs_on_the_context_that_it_names(slim, engine, tmp_path):
+def test_a_variant_runs_on_the_context_that_it_names(slim, engine, tmp_path, novel):
     slim.env.update(DOCKER_CONFIG=str(tmp_path / "docker"), DOCKER_HOST=f"unix://{tmp_path}/none")
     create = [find_client().program, "context", "create", "far", f"--docker=host={engine.host}"]
     subprocess.run(create, env={**os.environ, **slim.env}, check=True, capture_output=True)
     slim.edit("images/mini/image.yaml", "overlays:", "runs_on: fra\noverlays:")
     assert "no Docker context 'fra'" in slim.run("pin", status=2).stderr
-    slim.edit("images/mini/image.yaml", "runs_on: fra", f"runs_on: far\nenv: {{NEW: {tmp_path}}}")
+    slim.edit("images/mini/image.yaml", "runs_on: fra", f"runs_on: far\nenv: {{NEW: {novel}}}")
     slim.run("pin")
     assert slim.run("verify", "--json").stages == ALL_PASS
 
@@ -74,10 +73,10 @@ def ssh_path(engine, tmp_path):
     return with_path(folder / "bin")
 
 
-def test_a_variant_builds_and_verifies_over_ssh(slim, ssh_path, tmp_path):
+def test_a_variant_builds_and_verifies_over_ssh(slim, ssh_path, tmp_path, novel):
     slim.env.update(PATH=ssh_path, DOCKER_HOST=f"unix://{tmp_path}/none")
     slim.edit(
-        "images/mini/image.yaml", "overlays:", f"runs_on: ssh://gpu-host\nenv: {{NEW: {tmp_path}}}\noverlays:"
+        "images/mini/image.yaml", "overlays:", f"runs_on: ssh://gpu-host\nenv: {{NEW: {novel}}}\noverlays:"
     )
     slim.edit("images/mini/image.yaml", "stages:", "stages:\n  - {name: hangs, script: hangs.py, timeout: 1}")
     slim.write({"hangs.py": "import time; time.sleep(600)"}).run("pin")
@@ -89,7 +88,7 @@ def test_a_variant_builds_and_verifies_over_ssh(slim, ssh_path, tmp_path):
     assert "Permission denied" in slim.run("verify", status=5).stderr
 
 
-def test_a_named_buildx_builder_builds(slim, tmp_path):
+def test_a_named_buildx_builder_builds(slim, tmp_path, novel):
     plugins = tmp_path / "docker/cli-plugins"
     plugins.mkdir(parents=True)
     slim.env["DOCKER_CONFIG"] = str(plugins.parent)
@@ -97,10 +96,10 @@ def test_a_named_buildx_builder_builds(slim, tmp_path):
     slim.edit(
         "images/mini/image.yaml",
         "overlays:",
-        f"builder: {{name: absent}}\nenv: {{NEW: {tmp_path}}}\noverlays:",
+        f"builder: {{name: absent}}\nenv: {{NEW: {novel}}}\noverlays:",
     )
     slim.run("pin")
-    step = f"""RUN ["python3", "-B", "-c", "print({secrets.randbits(64)})"]"""
+    step = f"""RUN ["python3", "-B", "-c", "print('{novel}')"]"""
     slim.write({"images/mini/Dockerfile.j2": f"FROM {{{{ base }}}}\n{step}\n{{{{ additions }}}}\n"})
     assert "absent" in slim.run("verify", status=5).stderr
     slim.edit("images/mini/image.yaml", "absent", "default")

@@ -136,12 +136,12 @@ def test_fault_06_a_file_that_changed_under_a_patch_is_drift(workspace, small_ba
     assert "invoke pin --variant=mini" in error
 
 
-def test_fault_29_a_builder_that_loads_nothing_leaves_no_older_image_to_verify(mini, tmp_path):
+def test_fault_29_a_builder_that_loads_nothing_leaves_no_older_image_to_verify(mini, tmp_path, novel):
     mini.write({"images/mini/Dockerfile.j2": "FROM {{ base }}\nRUN touch /made\n{{ additions }}\n"}).run(
         "pin"
     )
     mini.run("verify")
-    mini.edit("images/mini/Dockerfile.j2", "touch /made", f"echo {tmp_path} {os.getpid()} > /made")
+    mini.edit("images/mini/Dockerfile.j2", "touch /made", f"echo {novel} > /made")
     # The real client, made to export elsewhere, as a docker-container builder does without --load.
     wrapper = tmp_path / "bin/docker"
     wrapper.parent.mkdir()

@@ -14,12 +14,12 @@ from tests.support.workspace import PROJECT
 
 
 @pytest.fixture
-def with_recipe(workspace, debian_base, tmp_path, engine):
+def with_recipe(workspace, debian_base, tmp_path, novel, engine):
     """`mini` on a recipe that adds the wheel `demo`, which pip finds in a folder, to Debian."""
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as wheel:
         files = {
-            "demo/__init__.py": f"# {tmp_path}",
+            "demo/__init__.py": f"# {novel}",
             "demo/core.py": images.CORE,
             "demo/unwanted.txt": "",
             "demo-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: demo\nVersion: 1.0\n",

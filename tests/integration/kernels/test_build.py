@@ -164,10 +164,10 @@ def test_the_cache_follows_headers_and_survives_damage(workspace, own_cache, mon
         check_pins(build(workspace), [first.pin], "mini")
 
 
-def test_the_cxx_abi_is_the_images_and_is_asked_for_once(workspace, tmp_path):
+def test_the_cxx_abi_is_the_images_and_is_asked_for_once(workspace, tmp_path, novel):
     source = PLAIN + 'extern "C" int abi() { return _GLIBCXX_USE_CXX11_ABI; }\n'
     repository, answers = Repository(with_kernels(workspace, plain=source).root), [False]
-    image = without_engine(answers.pop, base_key=str(tmp_path.stat().st_ctime_ns))
+    image = without_engine(answers.pop, base_key=novel)
     for _ in range(2):
         (kernel,) = builder.build_kernels(repository, repository.variant("mini"), image)
     (tmp_path / "lib.so").write_bytes(kernel.library)

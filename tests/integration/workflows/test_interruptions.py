@@ -65,10 +65,10 @@ def test_another_command_leaves_a_running_stage_alone(waiting, engine, tmp_path)
     [("pin", signal.SIGINT), ("render", signal.SIGKILL), ("build-image", signal.SIGTERM)],
     ids=str,
 )
-def test_a_signal_during_a_build(mini, tmp_path, command, number):
+def test_a_signal_during_a_build(mini, novel, command, number):
     mini.run("pin")
     mini.run("render")
-    mini.write({"images/mini/Dockerfile.j2": f"FROM {{{{ base }}}}\nRUN sleep 3 && echo {tmp_path}\n"})
+    mini.write({"images/mini/Dockerfile.j2": f"FROM {{{{ base }}}}\nRUN sleep 3 && echo {novel}\n"})
     before = mini.contents()
     with mini.start(command) as child:
         until(lambda: "Building mini" in child.stderr.readline(), child)
@@ -102,8 +102,8 @@ def test_a_disk_that_takes_no_more_leaves_the_pins_whole(mini, monkeypatch):
     assert "renamed" in (mini.root / "pins/mini.yaml").read_text()
 
 
-def test_two_releases_at_once_agree(slim, tmp_path):
-    slim.edit("overlays/fix/overlay.yaml", "LIMIT = 2", f"LIMIT = 2  # {tmp_path}")
+def test_two_releases_at_once_agree(slim, novel):
+    slim.edit("overlays/fix/overlay.yaml", "LIMIT = 2", f"LIMIT = 2  # {novel}")
     slim.run("pin")
     children = [slim.start("release", "--to=stable", "--json") for _ in range(2)]
     outputs = [child.communicate() for child in children]

@@ -78,11 +78,11 @@ def test_the_smallest_forms_take_an_image_to_stable(workspace, derive, slim_base
     assert workspace.contents(but=".imagegate") == written
 
 
-def test_dry_changes_nothing_anywhere(mini, engine, tmp_path):
+def test_dry_changes_nothing_anywhere(mini, engine, tmp_path, novel):
     def state():
         return mini.contents(), sorted((tmp_path / "home").rglob("*"))
 
-    mini.edit("overlays/fix/overlay.yaml", "LIMIT = 2", f"LIMIT = 2  # {tmp_path.name}")
+    mini.edit("overlays/fix/overlay.yaml", "LIMIT = 2", f"LIMIT = 2  # {novel}")
     (mini.root / "images/mini").rename(mini.root / "images/dry-run")
     before = state()
     assert "demo/core.py" in mini.run("pin", "--dry").text
