@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, TextIO
 
 from imagegate.errors import OutputLost
@@ -41,6 +42,7 @@ _INLINE_COMMAND = re.compile(r"##(?=(?i:vso|teamcity)?\[)")
 _lock = threading.RLock()
 _live: "Progress | None" = None
 _stdout_is_reserved = False
+_is_unseen = ContextVar("is_unseen", default=False)
 
 
 def reserve_stdout(reserved: bool) -> None:
@@ -176,6 +178,9 @@ class Step:
 @contextmanager
 def step(title: str) -> Iterator[Step]:
     """Shows `title` while the block runs. It is safe to use from several threads."""
+    if _is_unseen.get():
+        yield Step(title)
+        return
     current, shown, finished = Step(title), threading.Event(), threading.Event()
     show = _show_live if _is_terminal(sys.stderr) else _show_plain
 
@@ -193,6 +198,16 @@ def step(title: str) -> Iterator[Step]:
         watcher.join()
     if shown.is_set():
         note(f"{title}: done in {current.seconds:.1f} s", "dim")
+
+
+@contextmanager
+def unseen() -> Iterator[None]:
+    """Hides this thread's steps. One that the command's end cuts off would leave its line on the terminal."""
+    token = _is_unseen.set(True)
+    try:
+        yield
+    finally:
+        _is_unseen.reset(token)
 
 
 def _show_plain(current: Step, finished: threading.Event) -> None:

@@ -4,6 +4,7 @@ import fcntl
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from typing import TextIO
 
 from imagegate import console
 from imagegate.config.stages import BaseStage
@@ -18,10 +19,8 @@ _gpu_turn = threading.Lock()
 @contextmanager
 def turn(stage: BaseStage, stopping: threading.Event) -> Iterator[None]:
     """Waits until the stage may run, and holds its turn. Raises `Unavailable` once `stopping` is set."""
-    path = storage.state_dir() / "stages.lock"
-    path.parent.mkdir(parents=True, exist_ok=True)
     kind = fcntl.LOCK_EX if stage.runs_alone else fcntl.LOCK_SH
-    with _gpu_turn if stage.needs else nullcontext(), path.open("a") as file:
+    with _gpu_turn if stage.needs else nullcontext(), _lock_file() as file:
         if not _took(file.fileno(), kind):
             others = "the other stages" if stage.runs_alone else "a stage that measures speed"
             with console.step(f"Stage {stage.name} waits for {others}"):
@@ -30,6 +29,20 @@ def turn(stage: BaseStage, stopping: threading.Event) -> Iterator[None]:
         if stopping.is_set():
             raise Unavailable("interrupted")
         yield
+
+
+@contextmanager
+def beside_stages() -> Iterator[None]:
+    """Holds a turn for heavy work that is no stage. Its wait cannot be interrupted, so it is for daemon threads."""
+    with _lock_file() as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        yield
+
+
+def _lock_file() -> TextIO:
+    path = storage.state_dir() / "stages.lock"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.open("a")
 
 
 def _took(descriptor: int, kind: int) -> bool:

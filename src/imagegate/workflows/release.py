@@ -21,6 +21,7 @@ from imagegate.gate.reasons import failure_reason
 from imagegate.gate.stage_status import stage_status
 from imagegate.image.build.image import BuiltVariant
 from imagegate.image.variant import Variant
+from imagegate.verify.contents.early_scan import scanning_meanwhile
 from imagegate.verify.executors.lookup import is_on_cluster
 from imagegate.verify.runner import StageRun
 from imagegate.workflows import side_by_side
@@ -97,13 +98,11 @@ def release(
     if earlier := of_same_inputs(session, built, tag, holder) if holder and is_taken else None:
         result = _verified_earlier(session, variant, tag, earlier, force)
     else:
-        result = _verified(session, built, channels, force)
+        result = _verified_and_pushed(session, built, tag, channels, force)
     if result.error:
         return result
+    result = replace(result, channels={}, unverified=())
     try:
-        result = replace(
-            result if earlier else _pushed(session, built, tag, result), channels={}, unverified=()
-        )
         for channel in channels:
             request = PromotionRequest(str(result.tag), channel, Overrides(allow_dirty=allow_dirty), not tag)
             result = _promoted(session, variant, result, request, to)
@@ -130,6 +129,22 @@ def _build(session: RegistrySession, variant: Variant) -> BuiltVariant:
     session.signer(None)
     session.home.client.prepare_push()
     return build_with_facts(variant)
+
+
+def _verified_and_pushed(
+    session: RegistrySession, built: BuiltVariant, tag: str, channels: Sequence[str], force: bool
+) -> Released:
+    # A cluster's stages wait for an upload, which scans the image first.
+    uses_cluster = any(is_on_cluster(built.variant, stage) for stage in built.variant.stages)
+    with scanning_meanwhile(() if uses_cluster else built.images) as await_scan:
+        result = _verified(session, built, channels, force)
+        if result.error:
+            return result
+        await_scan()
+        try:
+            return _pushed(session, built, tag, result)
+        except ImagegateError as error:
+            return replace(result, error=error)
 
 
 def _verified(

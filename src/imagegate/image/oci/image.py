@@ -87,6 +87,9 @@ class OciImage(ABC):
     @contextmanager
     def sharing_an_export(self) -> Iterator[None]:
         """In this block, an export also keeps the layers that a push will need, for each export is slow."""
+        if self._export:
+            yield
+            return
         own = (layer.diff_id for layer in self.layers if not (layer.stored or layer.tar))
         with storage.scratch_directory() as folder:
             self._export = SharedExport(folder, [each for each in own if not StoredBlob.last_seen(each)])

@@ -112,11 +112,9 @@ def _in_image(
 ) -> list[Find]:
     prepared = built.plan.prepared
     finds = without(_in_settings(image, secrets), _in_settings(prepared.base, secrets))
-    if template_layers.has_late_steps(prepared):
-        layers = template_layers.added_layers(prepared, image)
-    else:
-        layers = template_layers.early_layers(prepared, image)
+    if not template_layers.has_late_steps(prepared):
         finds += _in_placed_files(built, placed, secrets)
+    layers = template_layers.of_steps(prepared, image)
     return [*finds, *(find for scan in template_layers.scans(prepared, image, layers) for find in scan.finds)]
 
 

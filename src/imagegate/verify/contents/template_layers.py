@@ -41,6 +41,16 @@ def added_layers(prepared: PreparedImage, image: OciImage) -> tuple[str, ...]:
     return image.summary.layers[len(prepared.base.layers) :]
 
 
+def of_steps(prepared: PreparedImage, image: OciImage) -> tuple[str, ...]:
+    """Returns the layers that a builder made."""
+    return added_layers(prepared, image) if has_late_steps(prepared) else early_layers(prepared, image)
+
+
+def lacks_scan(prepared: PreparedImage, image: OciImage) -> bool:
+    """Returns whether a builder made a layer that has never been scanned here."""
+    return not all(_path(prepared.base.summary, layer).exists() for layer in of_steps(prepared, image))
+
+
 def scans(prepared: PreparedImage, subject: OciImage, layers: Sequence[str]) -> list[Scan]:
     """Returns the scan of each layer, less what the base had. The image is exported only for one that is new here."""
     base = prepared.base.summary
