@@ -81,6 +81,8 @@ def test_a_release_needs_a_pass_on_each_platform(both):
         ]
         assert measured == [["score", "latency"], ["score"]]
         assert both.run("release", "--tag=1", "--to=stable", "--json").json["digest"] == index.digest
+        identified = both.run("identify", index.digest).stdout
+        assert all(f"files for {platform} passed" in identified for platform in BOTH)
 
         both.edit("overlays/fix/overlay.yaml", "0.9", "0.8")
         both.run("pin")

@@ -33,8 +33,8 @@ def _pushes(session: RegistrySession, digest: str, start: str) -> list[Identifie
         name for name in session.config.channels if session.store(name).client.resolve(name) == digest
     ]
     results = [
-        SignedResult(e.value.stage, e.value.result, e.value.summary, e.value.finished, e.key, e.trust)
-        for e in sorted(records.evidence, key=lambda e: (e.value.stage, e.value.finished))
+        SignedResult(e.stage, e.result, e.summary, e.finished, signed.key, signed.trust, e.platform)
+        for signed, e in ((signed, signed.value) for signed in records.evidence)
     ]
     builds = ((signed, signed.value) for signed in records.builds if signed.from_known_key)
     return [
@@ -51,7 +51,7 @@ def _pushes(session: RegistrySession, digest: str, start: str) -> list[Identifie
             standing=signed.trust,
             patches=sorted({overlay for patch in build.patches for overlay in patch.overlays}),
             channels=channels,
-            evidence=results,
+            evidence=sorted(results, key=lambda each: (each.stage, each.platform, each.at)),
             history=events,
         )
         for signed, build in builds

@@ -18,6 +18,8 @@ class SignedResult:
     at: datetime
     key: str
     standing: Trust
+    # Empty where the evidence names none.
+    platform: str
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
 """The releases that `identify` found, for a terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from imagegate import console
 from imagegate.attest.records import Trust, shown_time
-from imagegate.channels.handoff.identity import IdentifiedRelease
+from imagegate.channels.handoff.identity import IdentifiedRelease, SignedResult
 
 
 def print_releases(releases: Sequence[IdentifiedRelease]) -> None:
@@ -21,10 +21,7 @@ def print_releases(releases: Sequence[IdentifiedRelease]) -> None:
             ("inputs", release.inputs or "not recorded"),
             ("patches", ", ".join(release.patches) or "none"),
             ("channels", ", ".join(release.channels) or "none"),
-            *(
-                ("evidence", f"{e.stage} {e.result} on {shown_time(e.at)} ({_signer(e.key, e.standing)})")
-                for e in release.evidence
-            ),
+            *(("evidence", line) for line in _results(release.evidence)),
             *(
                 (e.action, ", ".join(filter(None, [e.channel, f"{shown_time(e.at)} by {e.by}", e.notes])))
                 for e in release.history
@@ -35,6 +32,13 @@ def print_releases(releases: Sequence[IdentifiedRelease]) -> None:
         console.say(f"{release.variant} {release.tag}: {release.reference}", "bold")
         for name, text in lines:
             console.say(f"  {name:<10} {text}", "red" if name == "rejection" else None)
+
+
+def _results(evidence: Sequence[SignedResult]) -> Iterator[str]:
+    has_several = len({each.platform for each in evidence if each.platform}) > 1
+    for each in evidence:
+        stage = f"{each.stage} for {each.platform}" if has_several and each.platform else each.stage
+        yield f"{stage} {each.result} on {shown_time(each.at)} ({_signer(each.key, each.standing)})"
 
 
 def _signer(key: str, standing: Trust) -> str:
