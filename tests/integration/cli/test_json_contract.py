@@ -111,6 +111,7 @@ def test_no_command_loses_a_field_of_its_json(mini, small_base, tmp_path):
     run("build-kernels --variant=mini --unpinned --dry; build-kernels --variant=mini --unpinned")
     mini.write({"images/warm/image.yaml": f"base: {small_base}\n{WARM}"}).run("pin", "--variant=warm")
     run("warm-up --variant=warm --dry; warm-up --variant=warm")
+    run("prune --variant=mini --keep=0 --dry; prune --variant=mini --keep=0")
 
     if os.environ.get("RECORD_JSON"):
         lines = (f"{json.dumps(line)}: {json.dumps(fields)}" for line, fields in found.items())
