@@ -216,3 +216,7 @@ def test_no_stage_runs_beside_a_serving_stage(tmp_path, monkeypatch):
     for first, second in [(files, serving), (serving, files), (serving, serving)]:
         with turns.turn(first, Impatient()), pytest.raises(Unavailable), turns.turn(second, Impatient()):
             pass
+    with turns.beside_stages(), turns.turn(files, Impatient()):
+        pass
+    with turns.beside_stages(), pytest.raises(Unavailable), turns.turn(serving, Impatient()):
+        pass

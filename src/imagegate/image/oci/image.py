@@ -81,7 +81,7 @@ class OciImage(ABC):
 
     def exported(self, layers: Collection[str], expected_size: int) -> Iterator[tuple[str, Path]]:
         """Yields each of these diff IDs with a temporary tar file of that layer, read from the engine."""
-        read = self._export.layers if self._export else exported_layers
+        read = shared.layers if (shared := self._export) else exported_layers
         return read(self.engine, self.in_engine(), layers, expected_size)
 
     @contextmanager
