@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 
-from workbench import PROJECT, exit_if_missed, header, row, seconds
+from workbench import PROJECT, by_turns, exit_if_missed, header, row, seconds
 
 EARLIER = "3d35ed1"
 
@@ -32,7 +32,7 @@ def cold(commit):
 
 
 if __name__ == "__main__":
-    a, b = cold("HEAD"), cold(EARLIER)
+    a, b = by_turns(3, lambda: cold("HEAD"), lambda: cold(EARLIER))
     header()
     work = f"the cold quick start, against {EARLIER}"
     row(work, f"{a:.0f} s", f"{b:.0f} s", f"{a / b:.2f}x the time", "at most 0.67x", 3 * a <= 2 * b)
