@@ -29,7 +29,8 @@ class KernelPin(Settings, frozen=True, kw_only=True):
     torch: str | None = None
     sources: dict[str, str]
     python: dict[str, str] = {}
-    # By absolute path, what a compiler on the host read that is neither in kernels/ nor its own.
+    # By absolute path, each header or static library that a compiler on the host read, and that is
+    # neither in kernels/ nor its own.
     headers: dict[str, str] = {}
     modules: tuple[ModulePin, ...]
 

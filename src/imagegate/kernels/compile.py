@@ -19,6 +19,7 @@ from imagegate.kernels.torch.installation import Torch
 
 _SHOWN_LINES = 30
 _DEPENDENCIES = "dependencies.d"
+_LINK_MAP = "library.map"
 
 
 class Module(msgspec.Struct, frozen=True):
@@ -73,9 +74,14 @@ def compile_kernel(
         flags = extension.entry_flags(plan, inputs, objects.values())
         entry = compile_one(extension.ENTRY, flags, extension.entry_files(files))
         objects["entry.o"] = entry[_object(extension.ENTRY)]
-    read = headers.hashes(outside)
-    pinned = headers.not_the_compilers(read, compiler.own_headers or ())
-    return Compiled(_link(plan, compiler, objects, torch), tuple(modules), read, pinned)
+    output = _link(plan, compiler, objects, torch)
+    included, linked = (
+        headers.hashes(outside),
+        headers.hashes(headers.linked_files(output.get(_LINK_MAP, b""))),
+    )
+    pinned = headers.not_the_compilers(included, compiler.own_headers or ())
+    pinned |= headers.not_the_compilers(linked, compiler.own_libraries)
+    return Compiled(output["library.so"], tuple(modules), included | linked, pinned)
 
 
 def _object(source: str) -> str:
@@ -143,7 +149,9 @@ def _modules(plan: KernelPlan, name: str, outputs: Mapping[str, bytes]) -> list[
     return sorted(modules, key=lambda module: (len(module.pin.arch.rstrip("af")), module.pin.arch))
 
 
-def _link(plan: KernelPlan, compiler: Compiler, objects: Mapping[str, bytes], torch: Torch | None) -> bytes:
+def _link(
+    plan: KernelPlan, compiler: Compiler, objects: Mapping[str, bytes], torch: Torch | None
+) -> Mapping[str, bytes]:
     toolchain, problem = plan.toolchain, f"the kernel {plan.name} does not link"
     # A torch extension is for one image, whose own libraries set the limits.
     newest = torch.newest_symbols if torch else {str(k): v for k, v in toolchain.newest_symbols.items()}
@@ -151,6 +159,9 @@ def _link(plan: KernelPlan, compiler: Compiler, objects: Mapping[str, bytes], to
     shared = [compiler.program, "-shared", *(["--no-device-link"] if toolchain.family == "nvcc" else [])]
     # By its soname, `ptx --verify` knows a kernel's library under any file name.
     flags = ["-Xlinker", f"-soname={plan.library_name}", *toolchain.link_flags]
+    if toolchain.link_flags and compiler.own_headers is not None:
+        # Not --dependency-file, which the linker of Ubuntu 20.04 lacks.
+        flags += ["-Xlinker", f"-Map={OUT}/{_LINK_MAP}"]
     stubs = {}
     if torch:
         flags += extension.link_flags(torch)
@@ -163,8 +174,8 @@ def _link(plan: KernelPlan, compiler: Compiler, objects: Mapping[str, bytes], to
         result = portable.link(compiler, objects, flags, newest.get("GLIBC"), stubs)
     else:
         result = compiler.run([*shared, *objects, "-o", f"{OUT}/library.so", *flags], {**objects, **stubs})
-    library = _outputs(result, problem, plan)["library.so"]
-    if needed := sorted(set(portable.too_new(library, newest))):
+    outputs = _outputs(result, problem, plan)
+    if needed := sorted(set(portable.too_new(outputs["library.so"], newest))):
         image = "the image" if torch else "an older image"
         raise BadInput(
             f"{plan.library_name} would not load in {image}: it needs {', '.join(needed)}",
@@ -174,7 +185,7 @@ def _link(plan: KernelPlan, compiler: Compiler, objects: Mapping[str, bytes], to
             else "Keep the kernel's host code to plain C calls, compile in a builder image (`runs_in`), "
             f"or raise `newest_symbols` in kernels/toolchains/{plan.toolchain_name}.yaml.",
         )
-    return library
+    return outputs
 
 
 def _outputs(

@@ -1,4 +1,4 @@
-"""The headers that a compiler on the host reads from outside `kernels/`, by its own dependency list.
+"""The headers and static libraries that a compiler on the host reads from outside `kernels/`, by its own lists.
 
 A compiler in a container needs none of this, because the pinned image holds all that it can read.
 """
@@ -29,6 +29,11 @@ def outside_headers(source: str, rule: bytes) -> set[str]:
     return set(filter(os.path.isabs, paths))
 
 
+def linked_files(link_map: bytes) -> set[str]:
+    """Returns the absolute paths of the archives and objects that a linker's map names."""
+    return set(re.findall(r"(?m)(?:^| )(/[^\n(]*?\.[ao])(?=[(:]|$)", os.fsdecode(link_map)))
+
+
 def hashes(paths: Iterable[str]) -> dict[str, str]:
     """Returns the SHA-256 of each of these files that this machine has, whatever its line ends."""
     found = {}
@@ -41,7 +46,7 @@ def hashes(paths: Iterable[str]) -> dict[str, str]:
 
 
 def not_the_compilers(headers: Mapping[str, str], own_folders: Sequence[str]) -> dict[str, str]:
-    """Returns the headers to pin. The compiler's own and the C library's differ by host, and are left out."""
+    """Returns the files to pin. The compiler's own and the C library's differ by host, and are left out."""
     own = [folder for folder in own_folders if folder != _LOCAL]
     return {
         os.path.normpath(path): digest
@@ -57,10 +62,11 @@ def not_the_compilers(headers: Mapping[str, str], own_folders: Sequence[str]) ->
 def named_files(plan: KernelPlan) -> list[str]:
     """Returns the files in each folder of the host that the flags name.
 
-    A dependency list cannot tell of a new header that would be found before one that it names.
+    A dependency list cannot tell of a new file that would be found before one that it names.
     """
     if plan.toolchain.runs_in != "host":
         return []
     settings = (*plan.toolchain.flags, *plan.toolchain.env.values(), *plan.flags)
     named = {path for text in settings for path in (text, *re.findall(r"/[^\s,:]+", text)) if path[:1] == "/"}
+    named |= set(re.findall(r"(?m)^-L\n?(/.+)", "\n".join(plan.toolchain.link_flags)))
     return sorted(f"{at}/{name}" for folder in named for at, _, names in os.walk(folder) for name in names)

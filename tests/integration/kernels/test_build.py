@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -144,6 +145,35 @@ def test_fault_14_a_header_outside_kernels_is_pinned_and_no_cache_hides_its_chan
     (first / "scale.h").write_text("#define SCALE 2\n")
     (shadowed,) = build(workspace)
     assert (list(shadowed.pin.headers), shadowed.pin.modules) == ([f"{first}/scale.h"], pinned.pin.modules)
+
+
+@pytest.mark.parametrize("flags", ["'-L{folder}', -lscale", "'{folder}/libscale.a'", "'{folder}/scale.o'"])
+def test_fault_14_so_is_a_static_library_that_the_link_takes(workspace, tmp_path, flags):
+    folder = tmp_path / "vendor libraries"
+
+    def vendor_ships(scale):
+        Workspace(folder).write({"scale.c": f"int scale(void) {{ return {scale}; }}\n"})
+        subprocess.run(
+            "gcc -fPIC -c scale.c && ar rcs libscale.a scale.o", shell=True, cwd=folder, check=True
+        )
+
+    def answer(kernel, name):
+        (tmp_path / name).write_bytes(kernel.library)
+        return ctypes.CDLL(str(tmp_path / name)).answer()
+
+    vendor_ships(2)
+    with_kernels(
+        workspace, plain=PLAIN + 'extern "C" int scale();\nextern "C" int answer() { return scale(); }\n'
+    )
+    workspace.edit(TOOLCHAIN, "\nflags:", f"\nlink_flags: [{flags.format(folder=folder)}]\nflags:")
+    (old,) = pin(workspace)
+    assert build(workspace)[0].cached
+    vendor_ships(3)
+    (new,) = build(workspace)
+    assert (answer(old, "old.so"), answer(new, "new.so")) == (2, 3)
+    (linked,) = old.pin.headers
+    assert Path(linked).parent == folder
+    assert f"{linked} changed" in workspace.run("build-kernels", status=3).stderr
 
 
 def test_the_cache_follows_headers_and_survives_damage(workspace, own_cache, monkeypatch):

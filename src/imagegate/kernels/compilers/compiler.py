@@ -32,3 +32,4 @@ class Compiler:
     runtime: Path | None = None
     # The folders that a compiler on the host searches with no flag. None for one in a container.
     own_headers: tuple[str, ...] | None = None
+    own_libraries: tuple[str, ...] = ()

@@ -72,7 +72,7 @@ def _examine(program: str, toolchain: Toolchain) -> Compiler | str:
         line = re.search(r".*(release|version) \d.*", reported.log)
         return f"{program} is another: {line[0] if line else reported.log.strip()[:200]}"
     if toolchain.family != "nvcc":
-        return Compiler(program, run, own_headers=_search_path(program))
+        return Compiler(program, run, own_headers=_search_path(program), own_libraries=_library_path(program))
     # A toolkit put together with pip can have a newer NVVM behind the right nvcc; the PTX's banner tells.
     flags = [flag.replace("{source}", "probe.cu").replace("{module}", "probe") for flag in toolchain.flags]
     probe = run([program, "-v", "-ptx", *flags, "probe.cu", "-o", f"{OUT}/probe.ptx"], _PROBE)
@@ -91,7 +91,9 @@ def _examine(program: str, toolchain: Toolchain) -> Compiler | str:
     include = re.search(r'^#\$ INCLUDES="-I([^"]+)"', probe.log, re.MULTILINE)
     mapped = (f'-Xcompiler="-fmacro-prefix-map={include[1]}=cuda"',) if include else ()
     toolkit = re.findall(r'"(?:-I)?(/[^"]+)"', "".join(re.findall(r"(?m)^#\$ \w*INCLUDES=.*", probe.log)))
-    return Compiler(program, run, mapped, runtime, (*toolkit, *_search_path("g++")))
+    return Compiler(
+        program, run, mapped, runtime, (*toolkit, *_search_path("g++")), (*folders, *_library_path("g++"))
+    )
 
 
 def _search_path(program: str) -> tuple[str, ...]:
@@ -99,6 +101,11 @@ def _search_path(program: str) -> tuple[str, ...]:
         return ()
     log = _run([program, "-xc++", "-E", "-v", os.devnull], {}, {}).log
     return tuple(re.findall(r"(?m)^ (/.*)$", log.partition("search starts here:")[2].partition("End of")[0]))
+
+
+def _library_path(program: str) -> tuple[str, ...]:
+    log = _run([program, "-print-search-dirs"], {}, {}).log if shutil.which(program) else ""
+    return tuple(re.findall(r"/[^:\n]*", log.partition("libraries: =")[2]))
 
 
 def fetch_wheels(toolchain: Toolchain) -> list[Path]:
