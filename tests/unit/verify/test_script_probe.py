@@ -214,6 +214,110 @@ def test_fault_32_a_file_of_tests_is_run_as_tests(run, script, expected, said):
     assert said in finding.summary
 
 
+def calling(way, limit):
+    imports = "import asyncio, atexit, concurrent.futures as futures, multiprocessing, threading, unittest"
+    return f"""{imports}
+def check(_=None):
+    assert 2 == {limit}, "two is wrong"
+async def later():
+    check()
+async def beside():
+    asyncio.create_task(later())
+    await asyncio.sleep(0)
+if __name__ == "__main__":
+    {way}
+"""
+
+
+@pytest.mark.parametrize(
+    ("way", "said"),
+    [
+        ("threading.Thread(target=check).start()", "a thread failed with AssertionError: two is wrong"),
+        ("t = threading.Thread(target=check, daemon=True); t.start(); t.join()", "a thread failed"),
+        ("asyncio.run(beside())", "a task failed"),
+        ("futures.ThreadPoolExecutor().submit(check)", "a future failed"),
+        ("with futures.ProcessPoolExecutor(1) as pool: pool.map(check, [1])", "a future failed"),
+        ("multiprocessing.Process(target=check).start()", "ended with status 1"),
+        ("p = multiprocessing.get_context('spawn').Process(target=check); p.start(); p.join()", "status 1"),
+        ("atexit.register(check)", "a callback failed"),
+        ("unittest.TextTestRunner().run(unittest.FunctionTestCase(check))", "1 of its tests failed"),
+    ],
+)
+def test_fault_31_a_failure_that_leaves_the_status_0_still_counts(run, way, said):
+    finding = run(calling(way, 3))
+    assert verdict(finding) == "said no", finding.log
+    assert said in finding.summary
+    assert verdict(run(calling(way, 2))) == "passed"
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        "assert futures.ThreadPoolExecutor().submit(check).exception()",
+        "try: list(futures.ThreadPoolExecutor(1).map(check, range(9)))\n    except AssertionError: pass",
+        "p = multiprocessing.Process(target=check); p.start(); p.join(); assert p.exitcode == 1",
+        "p = multiprocessing.Process(target=threading.Event().wait); p.start(); p.terminate(); assert check",
+        "assert not unittest.TextTestRunner().run(unittest.FunctionTestCase(check)).wasSuccessful()",
+        "t = threading.Thread(target=lambda: 1 / 0, daemon=True); t.start(); t.join(); assert check",
+        "import vendor; assert check",
+    ],
+)
+def test_a_failure_that_the_script_expects_or_that_is_not_its_own_does_not(run, way):
+    vendor = "import threading\nthreading.Thread(target=lambda: 1 / 0).start()"
+    finding = run(calling(way, 3), image={"vendor.py": vendor})
+    assert verdict(finding) == "passed", finding.summary
+
+
+def test_fault_31_a_status_that_eight_bits_do_not_hold(run):
+    assert verdict(run("import os, sys\nsys.exit(os.system('exit 1'))")) == "said no"
+
+
+LEAVING = {
+    "vendor.py": "import os, sys\ndef cli(): sys.exit(0)\ndef stop(): os._exit(0)\n",
+    "cli.py": "exit()",
+}
+
+
+@pytest.mark.parametrize(
+    ("script", "why"),
+    [
+        ("import cli\nassert 0", "did not finish its checks: at line 1"),
+        ("import vendor\ndef main():\n    vendor.cli()\n    assert 0\nmain()", "at line 3"),
+        ("for name in ('cli', 'absent'):\n    __import__(name)", "at line 2"),
+        ("import vendor\nvendor.stop()\nassert 0", "ended the process with status 0"),
+        ("assert (1 == 2, 'wrong')", "line 1, asserts a tuple"),
+        ("import checks\nchecks.run()", "checks.py, line 2, asserts a tuple"),
+        ("async def main():\n    assert 0\nmain()", "line 3, calls main"),
+        ("def main():\n    assert 0\n    yield\nmain()", "line 4, calls main"),
+        ("def main():\n    assert 0\nif __name__ == 'main':\n    main()", "defines main, and calls none"),
+        ("def main():\n    assert 0\nif __name__ == '__main__':\n    main", "defines main, and calls none"),
+    ],
+)
+def test_fault_32_a_check_that_is_written_and_does_not_run(run, script, why):
+    helpers = {"checks.py": "def run():\n    assert (0, 'no')"} if "checks" in script else {}
+    finding = run(script, helpers, LEAVING)
+    assert verdict(finding) == "no verdict"
+    assert why in finding.summary
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "import vendor\nassert 1\nvendor.cli()\nprint('not reached')",
+        "import vendor\nif vendor:\n    vendor.cli()\nelse:\n    assert 0",
+        "import vendor\ntry:\n    vendor.cli()\nexcept SystemExit:\n    pass\nassert 1",
+        "import sys\nif sys.argv:\n    sys.exit(0)\nassert 0",
+        "import sys\nif sys.argv:\n    exit(0)\nassert 0",
+        "import os\nassert 1\nos._exit(0)",
+        "import asyncio\nasync def main():\n    assert 1\nasyncio.run(main())",
+        "def main():\n    def parts():\n        yield 1\n    assert list(parts())\nmain()",
+    ],
+)
+def test_a_script_may_end_itself_or_leave_that_to_a_library(run, script):
+    finding = run(script, image=LEAVING)
+    assert verdict(finding) == "passed", finding.summary
+
+
 HELPER = "def run():\n    assert 1 == 2, 'the helper ran'\n"
 
 

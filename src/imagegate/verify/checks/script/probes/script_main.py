@@ -9,7 +9,10 @@ import contextlib
 import importlib.util
 import json
 import os
+import re
+import runpy
 import sys
+import traceback
 import types
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec, PathFinder
@@ -20,6 +23,8 @@ PLAN = "plan.json"
 ENTERED = "entered"
 # Says why the check that was written did not run.
 NOT_RUN = "not-run"
+# Exists while the script may yet have checks to run. If it is left, something ended the process behind Python's back.
+UNDER_WAY = "under-way"
 # pytest's own count.
 COUNTED = "counted"
 _TESTS_FAILED, _INTERRUPTED, _NONE_COLLECTED = 1, 2, 5
@@ -35,6 +40,9 @@ class _Run:
         self.outcomes: list[str] = []
 
     def main(self) -> None:
+        watching = runpy.run_path(os.path.join(os.path.dirname(__file__), "lost_failures.py"))
+        watch = watching["Watch"](self.home, self.folder)
+        watch.start()
         # As under `python -c`, imports start in the working directory, as the image's own program's would.
         if not getattr(sys.flags, "safe_path", False):
             sys.path[0] = ""
@@ -43,17 +51,37 @@ class _Run:
         sys.argv = [self.script, *self.plan["args"]]
         if self._note_clashes():
             return
+        # A script may leave that way itself, as past a teardown that hangs.
+        if not re.search(r"\b(_exit|exec[lv]p?e?)\b", watch.source):
+            self._note(UNDER_WAY, "")
         try:
             if self.plan["pytest"]:
                 sys.exit(self._run_tests())
             self._run_script()
+        except SystemExit as leaving:
+            self._judge_exit(leaving)
+            raise
         finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(os.path.join(self.folder, UNDER_WAY))
             # An import may have put another folder first in the meantime.
             self._note_clashes()
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         if report.when == "call" or not report.passed:
             self.outcomes.append(report.outcome)
+
+    def _judge_exit(self, leaving: SystemExit) -> None:
+        # The built-in `exit` is Python code too.
+        frames = [f for f in traceback.extract_tb(leaving.__traceback__) if "_sitebuiltins" not in f.filename]
+        # A process keeps eight bits of its status, and `os.system` returns 256 for a command that exited 1.
+        if isinstance(leaving.code, int) and leaving.code and leaving.code % 256 == 0:
+            leaving.code = 1
+        elif not leaving.code and not frames[-1].filename.startswith(f"{self.home}/"):
+            for frame in frames:
+                if frame.filename == self.script and frame.lineno in self.plan["before_checks"]:
+                    where = f"at line {frame.lineno}, {frames[-1].filename} ended it with status 0"
+                    self._note(NOT_RUN, f"did not finish its checks: {where}. Catch SystemExit there.")
 
     def _run_script(self) -> None:
         with open(self.script, "rb") as file:

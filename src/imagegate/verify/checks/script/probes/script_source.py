@@ -1,8 +1,9 @@
 """What a script's source shows: whether running it would check anything, and where its asserts are."""
 
 import ast
+import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 # Statements that set the scene, and judge nothing themselves.
@@ -29,6 +30,8 @@ class Outline:
     idle: str | None
     # The lines of the test functions that it does not plainly run itself.
     tests: list[int]
+    # The lines at which leaving would skip a check.
+    before_checks: list[int] = field(default_factory=list)
 
 
 def outline(tree: ast.Module) -> Outline:
@@ -37,15 +40,31 @@ def outline(tree: ast.Module) -> Outline:
     defined = {node.name: node for node in _top_level(tree) if isinstance(node, _Function | ast.ClassDef)}
     reached = _reached(running, defined)
     tests = [] if _heeds_pytest(tree) else [test.lineno for test in _tests(tree) if test.name not in reached]
-    statements = [node for node in running if isinstance(node, ast.stmt) and not _is_filler(node)]
+    statements = [node for node in running if isinstance(node, ast.stmt)]
     acts = any(not isinstance(node, _SETTING_UP) for node in statements)
+    checking = Outline(None, tests, sorted(set(_before_checks(tree, defined))))
     if reached & defined.keys() or any(isinstance(node, ast.Assert | ast.Raise) for node in running):
-        return Outline(None, tests)
+        return checking
     if defined and (not acts or (not tests and _holds_the_check(defined, reached))):
         return Outline(f"it defines {', '.join(list(defined)[:5])}, and calls none", tests)
     if not acts and not any(map(_may_fail, running)):
         return Outline("it holds no statement that could fail" if statements else "it is empty", [])
-    return Outline(None, tests)
+    return checking
+
+
+def inert_checks(tree: ast.Module) -> Iterator[str]:
+    """Yields a line for each statement that reads as a check, and does nothing."""
+    deferred = {
+        node.name
+        for node in _top_level(tree)
+        if isinstance(node, _Function) and not node.decorator_list and _only_makes_an_object(node)
+    }
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assert) and isinstance(node.test, ast.Tuple) and node.test.elts:
+            yield f"line {node.lineno}, asserts a tuple, which is always true. Remove its parentheses."
+        call = node.value if isinstance(node, ast.Expr) else None
+        if isinstance(call, ast.Call) and (name := getattr(call.func, "id", None)) in deferred:
+            yield f"line {call.lineno}, calls {name}, whose body does not run unless it is awaited or iterated."
 
 
 def with_asserts_kept(source: str) -> str:
@@ -57,13 +76,49 @@ def with_asserts_kept(source: str) -> str:
 def _running(node: ast.AST) -> Iterator[ast.AST]:
     """What runs when the module does, which is all but the bodies and annotations of its functions."""
     children = node.decorator_list if isinstance(node, _Function) else ast.iter_child_nodes(node)
+    if isinstance(node, ast.If) and _is_another_modules_name(node.test):
+        children = iter(node.orelse)
     for child in children:
-        yield child
-        yield from _running(child)
+        if not _is_filler(child):
+            yield child
+            yield from _running(child)
 
 
-def _is_filler(node: ast.stmt) -> bool:
-    return isinstance(node, ast.Pass) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
+def _is_filler(node: ast.AST) -> bool:
+    is_bare = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant | ast.Name)
+    return is_bare or isinstance(node, ast.Pass)
+
+
+def _is_another_modules_name(test: ast.expr) -> bool:
+    return bool(re.fullmatch(r"__name__ == '(?!__main__')\w*'", ast.unparse(test)))
+
+
+def _only_makes_an_object(function: _Function) -> bool:
+    own = _running(ast.Module(function.body, []))
+    return isinstance(function, ast.AsyncFunctionDef) or any(
+        isinstance(n, ast.Yield | ast.YieldFrom) for n in own
+    )
+
+
+def _before_checks(tree: ast.Module, defined: Mapping[str, ast.AST]) -> Iterator[int]:
+    """A command-line library exits for the script too, but from its last statement."""
+
+    def checks(statement: ast.stmt) -> bool:
+        return any(
+            isinstance(node, ast.Assert | ast.Raise | ast.If | ast.Import | ast.ImportFrom)
+            or getattr(node, "id", None) in defined
+            for node in _running(ast.Module([statement], []))
+        )
+
+    blocks = (
+        value for node in ast.walk(tree) for _, value in ast.iter_fields(node) if isinstance(value, list)
+    )
+    for block in (block for block in blocks if block and isinstance(block[0], ast.stmt)):
+        last = max((number for number, statement in enumerate(block) if checks(statement)), default=0)
+        for number, statement in enumerate(block):
+            goes_on = number < last or isinstance(statement, ast.For | ast.While)
+            if goes_on and not isinstance(statement, _Function | ast.ClassDef):
+                yield from range(statement.lineno, statement.end_lineno + 1)
 
 
 def _may_fail(node: ast.AST) -> bool:
