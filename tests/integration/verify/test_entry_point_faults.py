@@ -48,6 +48,15 @@ def test_fault_46_an_entry_point_that_is_not_followed_may_run_any_copy(slim, der
     assert "`/usr/bin/supervisor` was not followed" in slim.run("verify", "--json").summaries["files"]
 
 
+def test_an_entry_point_that_cannot_start_is_refused(slim, derive, slim_base):
+    base = derive("COPY serve.py /", {"serve.py": "#!/usr/bin/python3\n"}, base=slim_base)
+    slim.write(variant(base, "entrypoint: [/serve.py]")).run("pin")
+    refused = slim.run("release", "--to=stable", "--json", status=4)
+    assert refused.reasons == {("failed", "files")}
+    assert "may not execute /serve.py" in refused.text
+    slim.write(variant(base, "entrypoint: [/serve.py]", "accepts: [/serve.py]")).run("verify")
+
+
 def test_fault_46_the_standalone_file_follows_the_variants_entry_point(slim, derive, small_base, engine):
     base = two_environments(derive, small_base)
     slim.write(variant(base, "entrypoint: [/opt/serve/bin/python, /app/serve.py]")).run("pin")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from imagegate.verify.probes.entry_point import follow
+from imagegate.verify.probes.entry_point import follow, why_dead
 from tests.support.workspace import Workspace
 
 OLD, NEW = "LIMIT = 1\n", "LIMIT = 2\n"
@@ -46,6 +46,13 @@ def root(tmp_path_factory):
         }
     files["stale/by-env"] = f"#!/usr/bin/env python3\n{SERVE}"
     files["stale/isolated"] = f"#!/usr/bin/env -S python3 -u -I\n{SERVE}"
+    files["start.sh"] = (
+        f"#!/bin/sh -e\n# It's here.\ncd {root}/stale\necho >&2\nexec python3 \\\n  -m serve\n"
+    )
+    files["wrap.sh"] = '#!/usr/bin/env bash\nset -eu\n"$@"\n'
+    files["prepare.sh"] = f"#!/bin/sh\n{root}/bad/bin/python -c pass\nserve\n"
+    files["windows.sh"] = "#!/bin/sh\r\nserve\r\n"
+    files["moved"] = f"#!/build/venv/bin/python\n{SERVE}"
     Workspace(root).write(files)
     for name in files:
         (root / name).chmod(0o755)
@@ -86,6 +93,9 @@ def judged(root, line, path="demo/core.py"):
         ("env --chdir=@/stale serve", None),
         ("sh -c 'cd @/stale && exec python3 -m serve'", "stale"),
         ("sh -ec 'export PATH=@/bad/bin:$PATH; A=1 serve'", "bad"),
+        ("@/start.sh", "stale"),
+        ("sh @/start.sh", "stale"),
+        ("@/wrap.sh python3 @/stale/serve.py", "stale"),
     ],
 )
 def test_fault_46_the_check_fails_exactly_where_the_command_runs_unpatched_code(root, line, unpatched):
@@ -96,6 +106,21 @@ def test_fault_46_the_check_fails_exactly_where_the_command_runs_unpatched_code(
         assert "is still the base's unpatched file" in seen["problems"][0]
     else:
         assert seen["problems"] == []
+
+
+def test_a_script_is_not_judged_by_a_command_that_only_prepares(root):
+    assert follow([f"{root}/prepare.sh"], {"PATH": os.defpath}) is None
+
+
+@pytest.mark.parametrize(
+    ("program", "cause"),
+    [("windows.sh", "CRLF"), ("moved", "/build/venv/bin/python"), ("good/pyvenv.cfg", "may not execute")],
+)
+def test_a_program_that_cannot_start_is_known(root, program, cause):
+    with pytest.raises((FileNotFoundError, PermissionError)):
+        subprocess.run([root / program], check=False)
+    assert cause in why_dead(f"{root}/{program}", {})
+    assert not any(why_dead(f"{root}/{sound}", {}) for sound in ("start.sh", "good/bin/python", "mounted"))
 
 
 def test_fault_46_a_file_patched_by_its_absolute_path_is_followed_too(root):

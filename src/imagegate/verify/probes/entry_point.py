@@ -1,5 +1,6 @@
 """From an image's ENTRYPOINT and CMD to the Python that they start. Nothing is run."""
 
+import contextlib
 import getopt
 import os
 import re
@@ -11,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 _MOST_STEPS = 16
+_LONGEST_SCRIPT = 1 << 16
 _PYTHON = re.compile(r"(python|pypy)[\d.]*[a-z]?")
 _INITS = ("tini", "tini-static", "dumb-init", "catatonit", "docker-init")
 _SHELLS = ("sh", "bash", "dash", "ash")
@@ -55,12 +57,27 @@ def follow(argv: Sequence[str], env: Mapping[str, str]) -> Command | None:
             elif name in _INITS:
                 words = getopt.getopt(words[1:], "cgsvwp:e:r:", ["single-child", "verbose", "rewrite="])[1]
             elif name in _SHELLS and len(words) > 2 and re.fullmatch(r"-[elux]*c", words[1]):
-                command, words = _shell(replace(command, through_shell=True), words[2])
+                command, words, _ = _shell(command, words[2], words[4:])
+            elif name in _SHELLS and (script := getopt.getopt(words[1:], "elux")[1]):
+                command, words = _shell_script(command, script[0], script[1:])
             else:
                 return None
     except (getopt.GetoptError, OSError, ValueError):
         # An option that is not known here, a program that cannot be read, or a quote that is not closed.
         return None
+    return None
+
+
+def why_dead(word: str, env: Mapping[str, str]) -> str | None:
+    """Returns why the image's program of this name cannot be started. One that the image lacks may be mounted."""
+    if not (program := _which(word, Command(dict(env), os.getcwd()))):
+        is_there = "/" in word and os.path.isfile(word)
+        return f"user {os.getuid()} may not execute {word}" if is_there else None
+    with contextlib.suppress(OSError), open(program, "rb") as file:
+        if re.match(rb"#!.*\r\n", file.readline(1024)):
+            return f"{program} has CRLF line ends"
+        if (interpreter := _shebang(program)) and not os.path.exists(interpreter[0]):
+            return f"{program} is to be run by {interpreter[0]}, which the image lacks"
     return None
 
 
@@ -110,10 +127,20 @@ def _assigned(command: Command, words: list[str]) -> tuple[Command, list[str]]:
     return replace(command, env=env), words
 
 
-def _shell(command: Command, line: str) -> tuple[Command, list[str]]:
-    """The first command of a line that is neither `cd`, `export` nor `set`."""
-    for part in re.split(r"&&|;|\n", line):
-        words = [_expanded(word, command) for word in shlex.split(part)]
+def _shell_script(command: Command, path: str, arguments: list[str]) -> tuple[Command, list[str]]:
+    """A script's first command may only prepare for the server, unless the script ends with it."""
+    with open(os.path.join(command.folder, path), "rb") as file:
+        command, words, is_final = _shell(command, os.fsdecode(file.read(_LONGEST_SCRIPT)), arguments)
+    return command, words if is_final else []
+
+
+def _shell(command: Command, text: str, arguments: list[str]) -> tuple[Command, list[str], bool]:
+    """The first command that is not `cd`, `export`, `set` or `echo`, and whether the shell ends with it."""
+    command = replace(command, through_shell=True)
+    parts = re.split(r"&&|;|\n", re.sub(r"(?m)\\\n|^\s*#.*", "", text).strip())
+    for number, part in enumerate(parts, 1):
+        written = shlex.split(part)
+        words = [w for word in written for w in (arguments if word == "$@" else [_expanded(word, command)])]
         # Only the shell can work such a value out.
         if any(_ASSIGNMENT.match(word) and re.search("[$`]", word) for word in words):
             break
@@ -121,11 +148,13 @@ def _shell(command: Command, line: str) -> tuple[Command, list[str]]:
             command = replace(command, folder=os.path.join(command.folder, words[-1]))
         elif words[:1] == ["export"]:
             command, _ = _assigned(command, words[1:])
-        elif words and words[0] != "set":
+        elif words and words[0] not in ("set", "echo"):
             command, words = _assigned(command, words)
+            if words[:1] == ["exec"]:
+                return command, words[1:], True
             if words:
-                return command, words[1:] if words[0] == "exec" else words
-    return command, []
+                return command, words, number == len(parts)
+    return command, [], False
 
 
 def _expanded(word: str, command: Command) -> str:

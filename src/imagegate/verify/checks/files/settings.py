@@ -14,7 +14,8 @@ class FilesStage(BaseStage, frozen=True, kw_only=True, tag="files"):
     accepts: Annotated[
         tuple[str, ...],
         doc(
-            "What is meant: a package that the variant breaks, or a path with a credential or an unpatched copy."
+            "What is meant: a package that the variant breaks, or the path of a credential, an unpatched copy "
+            "or an unused entry point."
         ),
     ] = ()
     optional_imports: Annotated[

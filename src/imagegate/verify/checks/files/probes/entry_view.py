@@ -43,6 +43,10 @@ def judge(request: dict[str, Any]) -> Seen:
     """Returns the unpatched copies that the entry point imports or, if it cannot be followed, might import."""
     if not (argv := request["entry_point"]):
         return Seen()
+    title = f"the entry point `{_shortened(argv)}`"
+    if (cause := entry_point.why_dead(argv[0], os.environ)) and argv[0] not in request["accepted_paths"]:
+        way_out = f"Mend that, or if it is never run, give this stage `accepts: [{argv[0]}]`"
+        return Seen([f"{title} cannot start: {cause}. {way_out}"])
     changed = [file for file in request["files"] if file["sha256"] != file["before"]]
     files = [{**file, "name": name} for file in changed if (name := copies.import_name(file["path"]))]
     pinned = [place for file in changed if file["sha256"] for place in file["locations"]]
@@ -52,7 +56,6 @@ def judge(request: dict[str, Any]) -> Seen:
         seen.environments = view["environments"]
         seen.problems = [*_stale_script(command, changed), *view["problems"]]
         doubt = "was not followed beyond its first command" if command.through_shell else view["doubt"]
-    title = f"the entry point `{_shortened(argv)}`"
     if seen.problems:
         seen.problems = [f"{problem} (for {title})" for problem in seen.problems]
         seen.problems.append(
