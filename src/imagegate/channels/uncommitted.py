@@ -29,6 +29,8 @@ def uncommitted_files(variant: Variant) -> tuple[str, ...]:
     if not (changed := git.uncommitted(root)):
         return ()
     sources = {posixpath.normpath(name) for name in _sources(variant)}
+    # A link stays the same when its target changes.
+    sources |= {os.path.relpath(os.path.realpath(root / name), os.path.realpath(root)) for name in sources}
     # What is gone cannot be asked whether it was an input, so it counts by where it lay.
     homes = {*map(posixpath.normpath, variant.config.context)}
     homes |= {f"images/{member}" for member in variant.repository.lineage(variant.name)}

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from itertools import zip_longest
 from pathlib import Path
 
 from imagegate.errors import BadInput, Unavailable
@@ -91,7 +92,18 @@ def uncommitted(root: Path) -> list[str]:
             remedy="Install git, or run `git status` there, which says why. In a container, it may ask for "
             "`git config --global --add safe.directory FOLDER`.",
         )
-    return sorted({entry[3:].removeprefix(prefix).rstrip("/") for entry in listed.split("\0") if entry})
+    changed = {entry[3:].removeprefix(prefix).rstrip("/") for entry in listed.split("\0") if entry}
+    return sorted(changed | _changed_unwatched(root))
+
+
+def _changed_unwatched(root: Path) -> set[str]:
+    """`git status` does not look at a file that is marked assume-unchanged or skip-worktree."""
+    entries = (_ask(root, "ls-files", "-v", "--stage", "-z") or "").split("\0")
+    marked = filter(None, (re.fullmatch(r"[a-zS] 100\d+ (\w+) \d\t(.+)", entry) for entry in entries))
+    indexed = {entry[2]: entry[1] for entry in marked if (root / entry[2]).is_file()}
+    paths = "".join(f"{root.absolute() / name}\n" for name in indexed)
+    hashes = (_ask(root, "hash-object", "--stdin-paths", given=paths) or "").split() if indexed else []
+    return {name for name, found in zip_longest(indexed, hashes) if found != indexed[name]}
 
 
 def is_committed(root: Path, name: str) -> bool:

@@ -1,6 +1,8 @@
 """The gate takes only what the repository's committed inputs build, and a ban follows those inputs."""
 
+import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -117,6 +119,21 @@ def test_fault_38_a_release_holds_uncommitted_changes(team, name):
     commit(team.root)
     team.write({"notes.txt": "still no input"}).release("v3")
     assert (team.status("stable")["dirty"], team.status("stable")["outside_git"]) == (False, False)
+
+
+@pytest.mark.parametrize("hidden_by", ["--assume-unchanged", "--skip-worktree", "a link"])
+def test_fault_38_so_does_one_that_git_status_does_not_show_under_its_name(team, hidden_by):
+    script = team.root / "scripts/answer.py"
+    if hidden_by == "a link":
+        script.symlink_to(os.path.relpath(script.rename(team.root / "real.py"), script.parent))
+    commit(team.root)
+    if hidden_by != "a link":
+        subprocess.run(["git", "update-index", hidden_by, script], cwd=team.root, check=True)
+    team.push("v1")
+    team.promote("v1", "dev")
+    with script.open("a") as file:
+        file.write("# not committed\n")
+    assert team.run("push", "--tag=v2", "--json", status=4).reasons == {("dirty", None)}
 
 
 def test_a_folder_outside_git_is_accepted_and_marked_and_one_that_git_cannot_read_is_not(team):
