@@ -14,7 +14,8 @@ LONGEST = 16_000
 _LOGIN_FILE = re.compile(
     r"(?:^|/)(?:[._]netrc|\.git/(?:modules/.+/)?config|\.gitconfig|\.git-credentials|\.?git/credentials|pip\.(?:conf|ini)"
     r"|\.pypirc|\.npmrc|\.condarc|uv\.toml|(?:pypoetry|composer)/auth\.\w+|\.docker/config\.json|\.dockercfg"
-    r"|containers/auth\.json|\.aws/(?:credentials|config)|\.kube/config|apt/auth\.conf(?:\.d/[^/]+)?)$"
+    r"|containers/auth\.json|\.aws/(?:credentials|config)|\.kube/config|apt/auth\.conf(?:\.d/[^/]+)?"
+    r"|\.cargo/credentials(?:\.toml)?|\.m2/settings\.xml|\.yarnrc\.yml|gh/hosts\.yml|\.pgpass|\.my\.cnf)$"
 )
 # A shell's or a template's variable, or something left out.
 _VARIABLE = re.compile(r"^\\?[$`<\[]|\$[{(]|\{\w*\}|\{\{|^%(?:s$|\(|\w+%$)|^\*+$|\.\.\.|^['\"]*$")
@@ -24,6 +25,8 @@ _SAMPLE = re.compile(
 )
 _SAMPLE_TOKEN = re.compile(r"(?i:example|x{6})|(.)\1{11}")
 _SHORTEST_PASSWORD = 6
+# Sixteen letters and digits in a row, of both kinds, are no word, number or name.
+_RANDOM = r"[\w-]{0,20}?(?=[A-Za-z]{0,15}\d)(?=\d{0,15}[A-Za-z])[A-Za-z0-9]{16}[\w+/=-]{0,200}"
 # Between the lines of a key: white space, or a line end as JSON and source code write it.
 _GAP = r"""(?:[\s"',]|\\+[nr])"""
 
@@ -61,9 +64,14 @@ _TOKENS = (
     _token("an NVIDIA API key", "nvapi-", r"[\w-]{60,100}"),
     _token("a Slack token", "xox", r"[abpr]-\d{10,13}-[A-Za-z0-9-]{24,200}"),
     _token("an API key", "sk-", r"(?:(?:ant-\w+|proj|svcacct)-[\w-]{40,250}|[A-Za-z0-9]{48})"),
+    _Format("a Google refresh token", r"""refresh_token["']?[ \t]*[=:][ \t]*["']?(1//[\w-]{40,250})"""),
     *(
         _Format("an AWS secret key", rf"""{name}["']?[ \t]*[=: ][ \t]*["']?([A-Za-z0-9/+]{{40}})(?![\w/+])""")
         for name in ("secret_access_key", "SECRET_ACCESS_KEY")
+    ),
+    *(
+        _Format("a password or token", rf"""{name}=["']?({_RANDOM})(?![\w+/=.(-])""")
+        for name in ("PASSWORD", "TOKEN", "SECRET", "SECRET_KEY", "API_KEY")
     ),
 )
 _KEY = _Format(
@@ -82,6 +90,8 @@ _PASSWORDS = (
     ),
     _Format("a netrc password", r"(?m)^[^#\n]*?(?<!\S)password[ \t]+\"?([^\s=:\"][^\s\"]{0,4000})", True),
     _Format("a token in a URL", r"://(?=[\w-]*\d)([\w-]{20,4000}):?@", True),
+    _Format("a password or token", r"<password>([^<\s]{1,4000})</password>", True),
+    _Format("a password or token", r"(?m)^[\w.*-]{1,255}:[\d*]{1,5}(?::[^\s:]{1,255}){2}:(\S{1,4000})", True),
     _Format("a token in a URL", r"/t/([\w-]{20,200})/", True),
     _Format(
         "an Authorization header", r"(?i)authorization: *(?:basic|bearer|token) +([^\s\"']{1,8000})", True

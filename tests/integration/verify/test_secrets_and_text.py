@@ -82,6 +82,19 @@ def test_fault_51_credentials_in_files_history_and_settings_refuse_the_push(slim
     ships(slim, "v1")
 
 
+def test_fault_51_so_does_a_secret_in_a_layer_of_no_size_or_in_any_setting(slim):
+    add_setting(slim, f"secrets: {{hub: HUB}}\nenv: {{DB_PASSWORD: 7{made_up.letters(20)}}}")
+    slim.env["HUB"] = VALUE
+    link = python("os.symlink(open('/run/secrets/hub').read(), '/link')", WITH_SECRET)
+    slim.write(steps(link, f"HEALTHCHECK CMD ask {VALUE}\nONBUILD RUN log-in {GITHUB}")).run("pin")
+    assert refused(slim) >= {
+        "/link holds the value of HUB",
+        "the image's Healthcheck holds the value of HUB",
+        "the image's OnBuild holds a GitHub token",
+        "the image's variable DB_PASSWORD holds a password or token",
+    }
+
+
 def test_fault_51_a_token_that_only_a_control_holds_refuses_the_push(slim):
     def edit(old, new):
         return f'edits:\n  - {{id: text, file: demo/core.py, find: "{old}", replace: "{new}"}}\n'

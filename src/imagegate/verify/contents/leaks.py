@@ -1,5 +1,6 @@
 """Keeping an image that holds a secret out of the registry."""
 
+import json
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -119,9 +120,12 @@ def _in_image(
 
 
 def _in_settings(subject: OciImage, secrets: Collection[Fingerprint]) -> list[Find]:
-    image = subject.summary
+    image, settings = subject.summary, subject.config.get("config") or {}
+    others = {name: settings[name] for name in settings.keys() - {"Env", "Labels", "Entrypoint", "Cmd"}}
     texts = [
         *((f"the image's variable {name}", value) for name, value in image.env.items()),
+        *((f"the image's variable {name}", f"{name}={value}") for name, value in image.env.items()),
+        *((f"the image's {name}", json.dumps(others[name])) for name in sorted(others)),
         *((f"the image's label {name}", value) for name, value in image.labels.items()),
         *(("the image's entry point", word) for word in (*image.entrypoint, *image.command)),
         *(("the image's history", step) for step in subject.history),

@@ -26,7 +26,7 @@ from imagegate.host.secret_values import Fingerprint
 from imagegate.verify.contents.sizes import Addition, Tally
 
 # Raise this when the search changes: it voids the scans that are remembered.
-RULES_VERSION = 2
+RULES_VERSION = 3
 
 _BLOCK = 1 << 20
 _TAR_HEADER = 512

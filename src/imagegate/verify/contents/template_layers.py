@@ -29,9 +29,11 @@ def has_late_steps(prepared: PreparedImage) -> bool:
 
 
 def early_layers(prepared: PreparedImage, image: OciImage) -> tuple[str, ...]:
-    """Returns the layers of the steps before the overlays."""
+    """Returns the layers of the steps before the overlays, unless an export of them could show nothing."""
     base, stepped = prepared.base, prepared.stepped
-    if stepped is base or stepped.in_engine().size == base.in_engine().size:
+    # A layer of no size still has the names of files and the targets of links, where a declared secret can stand.
+    has_secrets = bool(prepared.variant.config.secrets)
+    if stepped is base or (not has_secrets and stepped.in_engine().size == base.in_engine().size):
         return ()
     return image.summary.layers[len(base.layers) : len(stepped.layers)]
 
