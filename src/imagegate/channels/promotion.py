@@ -12,7 +12,7 @@ from imagegate.channels.events import MoveOutcome
 from imagegate.channels.images import attaching
 from imagegate.channels.images.pushed import read_image
 from imagegate.channels.session import RegistrySession
-from imagegate.errors import Refused
+from imagegate.errors import Refused, suggest
 from imagegate.gate import judge
 from imagegate.gate.channel_log import ChannelLog
 from imagegate.gate.reasons import ReasonWriter
@@ -159,6 +159,7 @@ def promote(
             _give_version_tag(session, assessed, name)
 
     given, verdict = assessed.given, assessed.verdict
+    _warn_of_unmeasured(assessed)
     move = ChannelMove(
         **session.authorship(digest),
         action="promotion",
@@ -259,6 +260,16 @@ def _held_measurements(
         )
         for image in held
     }
+
+
+def _warn_of_unmeasured(assessed: Assessment) -> None:
+    """A misspelt name is in no release, so it would be skipped for ever."""
+    measured = measurements_of(assessed.verdict.measurements, assessed.given.size)
+    for key in assessed.policy.channel.no_worse:
+        if key not in measured and key.partition(".")[0] in assessed.policy.definitions:
+            console.warn(
+                f"`no_worse` names {key}, which this release does not measure. {suggest(key, measured)}"
+            )
 
 
 def _size(images: Sequence[PlatformImage]) -> int | None:

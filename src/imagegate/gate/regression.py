@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from imagegate.config.channels import SIZE
 from imagegate.verify.evidence import Measurement
 
-# By `STAGE.MEASUREMENT`, each with its stage, which is None for the image's size.
-Measurements = Mapping[str, tuple[str | None, Measurement]]
+# By `STAGE.MEASUREMENT`, each with its stage, which is None for the image's size. A name may stand repeatedly.
+Measurements = Mapping[str, tuple[str | None, list[Measurement]]]
 
 
 @dataclass(frozen=True)
@@ -27,23 +28,24 @@ class Regression:
 
 def measurements_of(stages: Mapping[str, Iterable[Measurement]], size: int | None) -> Measurements:
     """Returns these stages' measurements and, if it is known, the image's size in bytes."""
-    found: dict[str, tuple[str | None, Measurement]] = {
-        f"{stage}.{measurement.name}": (stage, measurement)
-        for stage in stages
-        for measurement in stages[stage]
-    }
+    found: dict[str, tuple[str | None, list[Measurement]]] = {}
+    for stage, measurements in stages.items():
+        for measurement in measurements:
+            found.setdefault(f"{stage}.{measurement.name}", (stage, []))[1].append(measurement)
     if size is not None:
-        found[SIZE] = None, Measurement(name=SIZE, value=size, unit="bytes", better="lower")
+        found[SIZE] = None, [Measurement(name=SIZE, value=size, unit="bytes", better="lower")]
     return found
 
 
 def regressions(tolerances: Mapping[str, str], held: Measurements, new: Measurements) -> Iterator[Regression]:
     """Yields each measurement that misses its tolerance. One that the held release lacks is skipped."""
-    for key, tolerance in tolerances.items():
-        if key in held and (
-            finding := _finding(held[key][1], new[key][1] if key in new else None, tolerance)
-        ):
-            yield Regression(key, held[key][0], finding)
+    for key in filter(held.__contains__, tolerances):
+        (stage, olds), news = held[key], new[key][1] if key in new else []
+        # Values of one name are compared in their order, and any more with the last that the release had.
+        pairs = zip_longest(olds, news)
+        findings = (_finding(old or olds[-1], now, tolerances[key]) for old, now in pairs)
+        if finding := next(filter(None, findings), None):
+            yield Regression(key, stage, finding)
 
 
 def _finding(old: Measurement, new: Measurement | None, tolerance: str) -> str | None:
@@ -57,10 +59,13 @@ def _finding(old: Measurement, new: Measurement | None, tolerance: str) -> str |
     amount = float(tolerance.removesuffix("%"))
     allowed = abs(old.value) * amount / 100 if tolerance.endswith("%") else amount
     direction, rise = new.direction or old.direction, new.value - old.value
-    loss = {"higher": -rise, "lower": rise, None: abs(rise)}[direction]
+    is_turned = old.direction not in (None, direction)
+    loss = {"higher": -rise, "lower": rise, None: abs(rise)}[None if is_turned else direction]
     # A change of exactly the tolerance is within it, whatever binary fractions make of that.
     if loss <= allowed * (1 + 1e-9):
         return None
+    if is_turned:
+        return f"{change}, by more than {tolerance}, and {direction} is now said to be better, unlike before"
     if direction is None:
         return f"{change}, by more than {tolerance}, and has no `better`, `min` or `max` to say which way is better"
     return f"{change}, which is worse by more than {tolerance}"

@@ -16,7 +16,7 @@ _SERIAL = re.compile(r"(?<=[a-z][._-])[0-9]{1,6}(?![a-z0-9])", re.I)
 def version_numbers(tag: str | None) -> dict[tuple[str, str], pep440.Version]:
     """Returns each version in the tag, under the text that stands before it and after it."""
     tag = tag or ""
-    spans = [found.span() for found in _VERSION.finditer(tag)] or [f.span() for f in _SERIAL.finditer(tag)]
+    spans = [found.span() for pattern in (_VERSION, _SERIAL) for found in pattern.finditer(tag)]
     if spans and spans[0][0] == 0:
         spans.insert(0, (0, len(tag)))
     numbers = {}

@@ -41,6 +41,22 @@ def test_a_fall_or_a_lost_measurement_is_refused(guarded, value, words):
     assert words in refusal.stderr
 
 
+def test_a_fall_is_not_hidden_by_turning_the_limit_or_by_a_second_value_of_its_name(guarded):
+    measured(guarded, "v2", 0.895, max=1)
+    assert "lower is now said to be better" in guarded.refusal("v2", "dev").stderr
+    image = guarded.push("v3", verified=False)
+    guarded.attest(image, "files")
+    values = tuple(Measurement(name="accuracy", value=value, min=0.5) for value in (0.895, 0.95))
+    guarded.attest(image, "answer", measurements=values)
+    assert guarded.refusal("v3", "dev").reasons == {("worse", "answer")}
+
+
+def test_a_measurement_that_no_release_has_is_named(team):
+    team.configure({"dev": {"no_worse": {"answer.acuracy": "2%"}}})
+    measured(team, "v1", 0.945)
+    assert "Did you mean 'answer.accuracy'?" in team.promote("v1", "dev").stderr
+
+
 def test_a_fall_that_is_meant_is_accepted_by_name_and_shown(guarded):
     measured(guarded, "v2", 0.895)
     assert "worse" in guarded.run("diff", "--from=dev", "--to=v2").stdout

@@ -37,6 +37,7 @@ def returns_to(channel, to=None):
                 ("v1.3.0-rc.1-cu121", "v1.3.0-cu121"),
                 ("v1.3.0rc1_rocm", "v1.3.0rc2_rocm"),
                 ("release-9", "release-10"),
+                ("vllm0.10-build-9", "vllm0.10-build-10"),
             ]
         ),
         *(
