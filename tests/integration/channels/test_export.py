@@ -154,6 +154,15 @@ def test_a_rejection_waits_at_the_site_for_an_older_archive_of_its_image(team, s
     assert site.refusal("v1", "dev").reasons == {("rejected", None)}
 
 
+def test_it_replaces_an_archive_and_no_other_file(team):
+    team.release("v1")
+    policy = (team.root / "imagegate.yaml").read_bytes()
+    assert "is no archive" in team.run("export", "--tag=v1", "--out=imagegate.yaml", status=2).stderr
+    assert (team.root / "imagegate.yaml").read_bytes() == policy
+    for _ in range(2):
+        team.run("export", "--tag=v1", "--out=release")
+
+
 def test_a_release_that_was_rolled_back_leaves_only_with_a_rejection(team, site):
     team.release("v1")
     team.release("v2")

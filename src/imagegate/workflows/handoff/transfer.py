@@ -1,6 +1,7 @@
 """`export` and `import`: carrying a release and its records to a site that has no network."""
 
 import contextlib
+import tarfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -52,6 +53,8 @@ def export_release(
     path = Path(out).expanduser().resolve()
     if path.exists() and not path.is_file():
         raise BadInput(f"--out={out} is not a file", remedy="Name the .tar file to write.")
+    if path.exists() and path.stat().st_size and path.suffix != ".tar" and not tarfile.is_tarfile(path):
+        raise BadInput(f"{shown(path)} exists, and is no archive", remedy="Name another file with --out.")
     session = open_session(variant)
     plan = exporting.plan_export(session, image_name(tag, digest), since, dry)
     if not dry:
