@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
+from imagegate.config.reading.checkout import refuse_lfs_pointer
 from imagegate.config.stages import BaseStage
 from imagegate.engine.client import Image
 from imagegate.hashing import fingerprint
 from imagegate.image.proofs import compared_channel
 from imagegate.image.variant import Variant
 from imagegate.verify.checks.protocol import check_of
-from imagegate.verify.definition import definitions
+from imagegate.verify.definition import definitions, stage_files
 from imagegate.verify.executors.lookup import executor_for
 from imagegate.verify.executors.protocol import Allocation, Executor, ImageSources
 from imagegate.verify.mounts import mounted_files, reuse_key
@@ -42,6 +43,8 @@ def plan_stages(
     """Yields the plan of each stage, in order. Stages with the same `runs_on` share an executor."""
     hashes, executor_at = definitions(variant), cache(partial(executor_for, variant, sources))
     for stage in stages:
+        for name, data in stage_files(variant, stage).items():
+            refuse_lfs_pointer(name, data)
         executor = executor_at(stage.runs_on)
         device, mounted = executor.allocate(stage, image), mounted_files(variant, stage)
         mounts_unseen = stage.mounts and device.available and not executor.shares_files()

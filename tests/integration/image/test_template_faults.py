@@ -70,6 +70,14 @@ def test_fault_39_a_block_is_misspelt_or_a_line_is_outside(slim):
     ships(slim.write(blocks(finish="USER 10001")), "assert os.getuid() == 10001")
 
 
+def test_fault_39_so_is_the_templates_own_name(slim):
+    slim.write({"images/mini/dockerfile.j2": EXTENDS + "{% block finish %}\nUSER 10001\n{% endblock %}\n"})
+    assert "dockerfile.j2 would not take effect" in slim.run("pin", status=2).stderr
+    slim.edit("images/mini/image.yaml", "stages:", "template: dockerfile.j2\nstages:")
+    slim.run("pin")
+    ships(slim, "assert os.getuid() == 10001")
+
+
 def test_fault_40_a_command_fails_within_a_step(slim, small_base):
     def with_step(step):
         return slim.write(

@@ -188,6 +188,14 @@ def test_fault_47_a_probe_that_dies_is_no_proof(workspace, derive, slim_base):
     assert conclusive(workspace) == {"answer": False}
 
 
+def test_fault_50_a_stages_own_file_is_a_git_lfs_pointer(slim):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'ab' * 32}\nsize 9\n"
+    slim.edit("images/mini/image.yaml", "scripts/answer.py", "scripts/answer.py, helpers: [golden.txt]")
+    slim.write({"golden.txt": pointer}).run("pin")
+    assert "golden.txt is a Git LFS pointer" in slim.run("verify", status=2).stderr
+    slim.write({"golden.txt": "the truth"}).run("verify")
+
+
 def test_fault_53_an_image_that_needs_a_writable_root(workspace, slim_base):
     stages = {"start": {"read_only": True, "user": "1234"}, "files": {"check": "files", "read_only": True}}
     with_stages(workspace, slim_base, stages, {"start": "open('/compiled', 'w').close()"})

@@ -76,6 +76,8 @@ def render_template(repository: Repository, name: str, config: VariantConfig, ba
     """Returns the variant's Dockerfile on `base`, with its build arguments filled in and its shell steps strict."""
     loader = _loader(repository, name)
     path, rendered = _render(repository, name, config, base, loader)
+    if loader.read.keys() == {BUILT_IN} and not config.template:
+        _refuse_misnamed(repository.variant_path(name).parent)
     _check_ends(path, rendered)
     _check_build_args(repository, name, config, rendered, loader)
     # Written anew, the last instruction cannot end in a continuation that would take in a line of ours.
@@ -101,6 +103,16 @@ def template_files(repository: Repository, name: str, config: VariantConfig) -> 
     loader = _loader(repository, name)
     _render(repository, name, config, "base", loader)
     return sorted({path for template, path in loader.read.items() if template != BUILT_IN})
+
+
+def _refuse_misnamed(folder: Path) -> None:
+    """`dockerfile.j2` is found on a Mac, and its steps would then be lost on Linux."""
+    for path in sorted(folder.iterdir()):
+        if path.suffix.lower() in _JINJA_SUFFIXES and path.stem.lower() in ("dockerfile", "containerfile"):
+            raise BadInput(
+                f"{shown(path)} would not take effect, because the variant does not name it",
+                remedy=f"Rename it to Dockerfile.j2, or set `template: {path.name}`.",
+            )
 
 
 def _loader(repository: Repository, name: str) -> "_Loader":
