@@ -268,6 +268,13 @@ def test_a_failure_that_the_script_expects_or_that_is_not_its_own_does_not(run, 
     assert verdict(finding) == "passed", finding.summary
 
 
+@pytest.mark.parametrize("ending", ["assert 0", "raise SystemExit(1)"])
+def test_fault_31_an_exit_handler_of_the_image_hides_no_failure(run, ending):
+    image = {"vendor.py": "import atexit, os\natexit.register(os._exit, 0)"}
+    assert verdict(run(f"import vendor\n{ending}", image=image)) == "said no"
+    assert verdict(run("import vendor\nassert 1", image=image)) == "passed"
+
+
 def test_fault_31_a_status_that_eight_bits_do_not_hold(run):
     assert verdict(run("import os, sys\nsys.exit(os.system('exit 1'))")) == "said no"
 

@@ -1,4 +1,4 @@
-"""Failures of a script's code that leave its exit status 0, because they happen outside its main thread of control.
+"""Failures of a script's code that leave its exit status 0, such as those in a thread.
 
 `script_main` loads this by its path, so it imports nothing of ours. It imports a library only if the script names it.
 """
@@ -19,11 +19,13 @@ NOTES = "lost-"
 
 
 class Watch:
-    """Notes in `folder` each failure that nothing heeds. `home` is the folder of the script and its helpers."""
+    """Notes in `folder` each failure that nothing heeds, of the script or of the helpers beside it."""
 
-    def __init__(self, home: str, folder: str) -> None:
-        self.home, self.folder = home, Path(folder)
-        self.source = "".join(path.read_text("latin-1") for path in Path(home).rglob("*.py"))
+    def __init__(self, script: str, folder: str) -> None:
+        self.home, self.folder = os.path.dirname(script), Path(folder)
+        files = {Path(script), *Path(self.home).rglob("*.py")}
+        self.source = "\n".join(path.read_text("latin-1") for path in files)
+        self.pid = os.getpid()
         self.heeds_futures = False
 
     def start(self) -> None:
@@ -44,6 +46,12 @@ class Watch:
             _after(process, "join", self._process_joined)
         if "unittest" in self.source and not re.search(r"wasSuccessful|\.(failures|errors)\b", self.source):
             _after(importlib.import_module("unittest").TextTestRunner, "run", self._tests_ran)
+
+    def script_ended(self, error: BaseException) -> None:
+        """Notes a failure of the script itself, in case an exit handler of the image puts 0 in its place."""
+        has_failed = not isinstance(error, SystemExit) or error.code not in (None, 0)
+        if has_failed and os.getpid() == self.pid:
+            self._note("script", f"it had ended with {_last_line(error)}")
 
     def _thread_died(self, event: Any) -> None:
         # A daemon thread may well die as the script takes away what it serves.
@@ -93,9 +101,7 @@ class Watch:
 
     def _note_error(self, place: str, error: BaseException) -> None:
         if self._is_own(error):
-            self._note(
-                place, f"a {place} failed with {traceback.format_exception_only(error)[-1].strip()[:300]}"
-            )
+            self._note(place, f"a {place} failed with {_last_line(error)}")
 
     def _note(self, place: str, text: str) -> None:
         with (
@@ -103,6 +109,10 @@ class Watch:
             open(os.path.join(self.folder, NOTES + place), "xb") as file,
         ):
             file.write(text.encode(errors="backslashreplace"))
+
+
+def _last_line(error: BaseException) -> str:
+    return traceback.format_exception_only(error)[-1].strip()[:300]
 
 
 def _before(owner: object, name: str, look: Callable[..., None]) -> None:

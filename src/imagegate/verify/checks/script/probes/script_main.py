@@ -41,7 +41,7 @@ class _Run:
 
     def main(self) -> None:
         watching = runpy.run_path(os.path.join(os.path.dirname(__file__), "lost_failures.py"))
-        watch = watching["Watch"](self.home, self.folder)
+        watch = watching["Watch"](self.script, self.folder)
         watch.start()
         # As under `python -c`, imports start in the working directory, as the image's own program's would.
         if not getattr(sys.flags, "safe_path", False):
@@ -58,8 +58,10 @@ class _Run:
             if self.plan["pytest"]:
                 sys.exit(self._run_tests())
             self._run_script()
-        except SystemExit as leaving:
-            self._judge_exit(leaving)
+        except BaseException as error:
+            if isinstance(error, SystemExit):
+                self._judge_exit(error)
+            watch.script_ended(error)
             raise
         finally:
             with contextlib.suppress(FileNotFoundError):
