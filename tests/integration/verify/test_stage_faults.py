@@ -177,6 +177,13 @@ def test_fault_47_a_patch_is_not_proved_by_its_missing_helper(slim):
     assert "fails without fix" in slim.run("verify", "--stage=answer", "--json").summaries["answer"]
 
 
+def test_fault_47_nor_by_the_file_in_which_the_image_describes_itself(slim):
+    slim.edit("overlays/fix/overlay.yaml", "edits:", "proved_by: answer\nedits:")
+    slim.write({"scripts/answer.py": "import json\nassert json.load(open('/etc/imagegate.json'))['variant']"})
+    slim.run("pin")
+    assert slim.run("verify", "--json", status=4).reasons == {("failed", "answer")}
+
+
 def test_fault_47_a_probe_that_dies_is_no_proof(workspace, derive, slim_base):
     dies = {
         "sitecustomize.py": "import os, demo.core\nif demo.core.LIMIT == 1 and 'STAGE' in os.environ: os._exit(1)"

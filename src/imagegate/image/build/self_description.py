@@ -1,7 +1,7 @@
 """What a running container can say of itself: one small file, beside the labels that only its engine can read.
 
-They hold no tag, commit or time, which would give unchanged inputs a new digest. A control gets neither, since it
-must outlast a change to the inputs.
+They hold no tag, commit or time, which would give unchanged inputs a new digest. A control must outlast a change to
+the inputs, so its file names none. It has the file all the same, or a check that reads it would fail there, as a proof.
 """
 
 import json
@@ -16,14 +16,16 @@ PATH = "/etc/imagegate.json"
 
 def file_of(plan: BuildPlan) -> File | None:
     """Returns the file that goes to PATH, if the image has one."""
-    labels, patches = BuildLabels.read(plan.labels), list(plan.prepared.variant.overlays_on)
+    labels = BuildLabels.read(plan.labels)
+    patches = [] if labels.without else list(plan.prepared.variant.overlays_on)
     text = json.dumps({"variant": labels.variant, "inputs": labels.inputs, "patches": patches})
-    return File(f"{text}\n".encode()) if labels.inputs else None
+    return File(f"{text}\n".encode()) if labels.inputs or labels.without else None
 
 
 def labels_of(plan: BuildPlan) -> dict[str, str]:
     """Returns the label that names the patches, if the image has one."""
-    return {f"{PREFIX}patches": ",".join(plan.prepared.variant.overlays_on)} if file_of(plan) else {}
+    patches = ",".join(plan.prepared.variant.overlays_on)
+    return {f"{PREFIX}patches": patches} if BuildLabels.read(plan.labels).inputs else {}
 
 
 def steps_of(plan: BuildPlan) -> Steps:
