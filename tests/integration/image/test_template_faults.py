@@ -78,6 +78,21 @@ def test_fault_39_so_is_the_templates_own_name(slim):
     ships(slim, "assert os.getuid() == 10001")
 
 
+@pytest.mark.parametrize("lies_in", ["the engine", "a registry"])
+def test_fault_14_an_image_that_a_step_copies_from_has_moved(
+    slim, derive, slim_base, engine, registry, novel, lies_in
+):
+    name = f"{'localhost' if lies_in == 'the engine' else registry.host}/tools/{novel}:latest"
+    slim.write(blocks(setup=f"COPY --from={name} /kernel /kernel"))
+    for text in ("old", "new"):
+        derive(f"COPY {text} /kernel", {text: text}, slim_base, name)
+        if lies_in == "a registry":
+            engine.api.push(name)
+            engine.remove(name)
+        slim.write({"scripts/answer.py": f"assert open('/kernel').read() == {text!r}"}).run("pin")
+        slim.run("verify")
+
+
 def test_fault_40_a_command_fails_within_a_step(slim, small_base):
     def with_step(step):
         return slim.write(

@@ -1,30 +1,35 @@
 """Building a context once: the image that came of it is remembered by ID, which no retagging can change."""
 
+from contextlib import suppress
+
 from imagegate.engine import builder
 from imagegate.engine.client import Engine, Image
-from imagegate.errors import BadInput, Drift
+from imagegate.errors import BadInput, Drift, Unavailable
 from imagegate.hashing import fingerprint
 from imagegate.host import storage
 from imagegate.image.build.context import Context
 from imagegate.image.build.dockerfile import strict_shell
 from imagegate.image.build.dockerfile.parser import parse
-from imagegate.image.names import local_name
+from imagegate.image.names import LOCAL_HOST, local_name
 from imagegate.image.oci.held import HeldImage
 from imagegate.image.oci.image import OciImage
 from imagegate.image.variant import Variant
 from imagegate.reference import Reference
+from imagegate.registry.client import Client
 
 # The role of an image on the way to a release.
 SETUP = "setup"
 
 
 def build_context(variant: Variant, context: Context, base: OciImage, afresh: bool = False) -> HeldImage:
-    """Returns the context's image, and builds it only if the engine has none from the same context and base.
+    """Returns the context's image, and builds it only if the engine has none from the same context and images.
 
     With `afresh` it is built with no cache, and not remembered. Raises Drift unless it stands on `base`.
     """
     engine, start = base.engine, base.in_engine()
-    key = fingerprint(context.key, start.id, variant.config.build_args)
+    build_args = variant.config.build_args
+    others = [name for name in parse(context.dockerfile).images(build_args) if name != base.name]
+    key = fingerprint(context.key, start.id, build_args, *(_stands_for(engine, name) for name in others))
     record = storage.cache_dir() / "builds" / fingerprint(engine.host, key)
 
     def earlier() -> Image | None:
@@ -39,6 +44,18 @@ def build_context(variant: Variant, context: Context, base: OciImage, afresh: bo
     if (tagged := engine.inspect(str(name))) is None or tagged.id != image.id:
         engine.tag(image, name)
     return HeldImage(engine, image, str(name), below=base)
+
+
+def _stands_for(engine: Engine, name: str) -> str | None:
+    """The image that the builder would take for this name now. Only the base is pinned, so another's tag can move."""
+    # What is wrong with the name or its registry is for the builder to say.
+    with suppress(BadInput, Unavailable):
+        if (reference := Reference.parse(name)).digest:
+            return reference.digest
+        if held := engine.inspect(name):
+            return held.id
+        return None if reference.host == LOCAL_HOST else Client(reference).resolve(reference.tag or "latest")
+    return None
 
 
 def _build(engine: Engine, variant: Variant, context: Context, base: Image, no_cache: bool) -> Image:

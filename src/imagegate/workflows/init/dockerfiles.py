@@ -21,7 +21,7 @@ class DockerfileNeeds:
 
     # What the last stage starts from.
     base: str
-    # Images that other stages start from.
+    # Images that other stages start from, or that steps copy from.
     other_images: tuple[str, ...]
     # Paths from the Dockerfile's folder.
     context: tuple[str, ...]
@@ -35,8 +35,7 @@ def read_needs(path: Path) -> DockerfileNeeds:
     dockerfile = parse(read_text(path))
     starts = dockerfile.stages({})
     base = _base(path, starts)
-    not_images = {base, "scratch", *((start.stage or "").lower() for start in starts)}
-    others = dict.fromkeys(s.image for s in starts if s.image != base and s.image.lower() not in not_images)
+    others = [image for image in dockerfile.images({}) if image != base]
     runs = [step for step in dockerfile.instructions if step.keyword == "RUN"]
     copies = [step for step in dockerfile.instructions if step.keyword in ("COPY", "ADD")]
     sources = [source for step in copies for source in _copied(dockerfile, step)]

@@ -94,6 +94,15 @@ class Dockerfile:
                         values[name] = build_args.get(name, expand(default, self.escape, values))
         return found
 
+    def images(self, build_args: Mapping[str, str]) -> list[str]:
+        """Returns the images that it starts from, copies from or mounts, without its own stages."""
+        starts = self.stages(build_args)
+        flags = " ".join(flag for instruction in self.instructions for flag in instruction.flags)
+        sources = re.findall(r"[-=,]from=([^,\s]+)", expand(flags, self.escape))
+        own = {"scratch", *(start.stage.lower() for start in starts if start.stage)}
+        named = dict.fromkeys([*(start.image for start in starts), *sources])
+        return [name for name in named if name.lower() not in own and not name.isdigit()]
+
     def with_replaced(self, changed: Sequence[Instruction]) -> "Dockerfile":
         """Returns the Dockerfile with each of these written in place of the one on its lines."""
         lines = self.text.split("\n")
