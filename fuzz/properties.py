@@ -36,7 +36,7 @@ SEPARATOR = b"\0"
 def dockerfile(data: bytes) -> None:
     """Any text splits into instructions that do not overlap, and making its steps strict changes no other."""
     parsed = parser.parse(data.decode(errors="replace"))
-    parsed.stages({})
+    assert "scratch" not in parsed.images({})
     lines = [number for instruction in parsed.instructions for number in instruction.lines]
     assert lines == sorted(set(lines))
     before, after = (
